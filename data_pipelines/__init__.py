@@ -1,0 +1,1 @@
+"""Files in, NumPy batches out. Nothing here imports JAX."""

@@ -1,0 +1,73 @@
+"""What every source produces: lists of lazily read records, and their classes."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+import numpy as np
+from jaxtyping import UInt8
+
+from data_pipelines.errors import UserError
+
+IGNORE = 255
+"""The mask value of pixels that count in no loss and no score."""
+
+Color: TypeAlias = tuple[int, int, int]
+Image: TypeAlias = UInt8[np.ndarray, "height width 3"]
+Mask: TypeAlias = UInt8[np.ndarray, "height width"]
+
+
+@dataclass(frozen=True)
+class Classes:
+    """Names and display colours, in the order of the class numbers."""
+
+    names: tuple[str, ...]
+    colors: tuple[Color, ...]
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+
+@dataclass(frozen=True)
+class Record:
+    """A picture, its mask if it has one, and its place in a video if it comes from one."""
+
+    name: str
+    read_image: Callable[[], Image]
+    read_mask: Callable[[], Mask] | None
+    video: str | None = None
+    frame: int | None = None
+
+    def read(self) -> tuple[Image, Mask | None]:
+        """The picture and its mask, which are sure to have the same size."""
+        image = self.read_image()
+        if self.read_mask is None:
+            return image, None
+        mask = self.read_mask()
+        if mask.shape != image.shape[:2]:
+            raise UserError(
+                f"{self.name}: the picture is {image.shape[1]}x{image.shape[0]} but its mask is "
+                f"{mask.shape[1]}x{mask.shape[0]}. Save the mask at the picture's size."
+            )
+        return image, mask
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """A dataset with its published protocol.
+
+    Attributes:
+        train: What the protocol trains on, which may join several splits.
+        splits: Every named split.
+        scored_split: The key in `splits` that the protocol scores on.
+        resolution: "full", or "half" where the records are half the size of the published files.
+        aliases: The names that published lists use, mapped to record names.
+    """
+
+    name: str
+    classes: Classes
+    train: tuple[Record, ...]
+    splits: Mapping[str, tuple[Record, ...]]
+    scored_split: str
+    resolution: str = "full"
+    aliases: Mapping[str, str] = field(default_factory=dict)

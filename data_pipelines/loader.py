@@ -1,0 +1,112 @@
+"""Grain pipelines: endless batches of crops for training, and whole pictures for scoring."""
+
+import hashlib
+import logging
+import os
+import sys
+import threading
+from collections.abc import Generator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import replace
+from typing import TypeVar
+
+import grain
+import numpy as np
+
+from data_pipelines.crops import Cropping, Example, blank_crop, random_crop
+from data_pipelines.dataset import Image, Mask, Record
+from data_pipelines.errors import UserError
+
+T = TypeVar("T")
+
+_CACHE_BYTES = 256 * 2**20  # For each stream. It holds CamVid, or 120 labelled Cityscapes frames.
+_MAX_THREADS = 8
+
+
+def train_batches(
+    streams: Mapping[str, Sequence[Record]],
+    *,
+    cropping: Cropping,
+    batch_size: int,
+    seed: int,
+    start_step: int,
+    shard_index: int = 0,
+    shard_count: int = 1,
+) -> Generator[dict[str, Example], None, None]:
+    """One batch of `random_crop`s from each stream for every step from `start_step` on. Close it when done.
+
+    A stream's batch depends only on the seed, the stream's name and the step, so a resume needs no state.
+    `batch_size` is global: a shard gets consecutive rows of the batch, and reads no others.
+    """
+    if batch_size % shard_count:
+        raise UserError(f"train.batch_size is {batch_size}. Make it a multiple of the {shard_count} hosts.")
+    rows = range(shard_index * batch_size // shard_count, (shard_index + 1) * batch_size // shard_count)
+    crops = {name: _endless_crops(name, records, cropping, seed) for name, records in streams.items()}
+
+    def batches_at(step: int) -> dict[str, Example]:
+        return {name: _stack([crops[name][step * batch_size + row] for row in rows]) for name in crops}
+
+    return prefetch(grain.MapDataset.range(start_step, sys.maxsize // batch_size).map(batches_at))
+
+
+def read_records(records: Sequence[Record]) -> Generator[tuple[Record, Image, Mask | None], None, None]:
+    """Each record with its whole picture and mask, in order."""
+    return prefetch(grain.MapDataset.source(records).map(lambda record: (record, *record.read())))
+
+
+def prefetch(dataset: "grain.MapDataset[T]") -> Generator[T, None, None]:
+    """The elements in order, computed a little ahead by threads: decoding releases the GIL."""
+    threads = min(os.cpu_count() or 1, _MAX_THREADS)
+    options = grain.ReadOptions(num_threads=threads, prefetch_buffer_size=threads + 1)
+    with closing(iter(dataset.to_iter_dataset(options))) as elements:
+        yield from elements
+
+
+def _endless_crops(name: str, records: Sequence[Record], cropping: Cropping, seed: int) -> grain.MapDataset:
+    if not records:
+        raise UserError(f"There are no {name} images to train on. Change data.labeled, or the method.")
+    order_seed, crop_seed = np.frombuffer(hashlib.sha256(f"{seed}/{name}".encode()).digest(), "<u4")[:2]
+    return (
+        grain.MapDataset.source(records)
+        .shuffle(seed=int(order_seed))
+        .repeat()
+        .random_map(_Cropper(cropping), seed=int(crop_seed))
+    )
+
+
+def _stack(crops: Sequence[Example]) -> Example:
+    return {key: np.stack([crop[key] for crop in crops]) for key in crops[0]}
+
+
+class _Cropper:
+    """`random_crop` for a long run: it keeps decoded pictures, and outlives a damaged unlabelled one."""
+
+    def __init__(self, cropping: Cropping) -> None:
+        self._cropping = cropping
+        self._decoded: dict[str, Record] = {}
+        self._free_bytes = _CACHE_BYTES
+        self._damaged: set[str] = set()
+        self._lock = threading.Lock()
+
+    def __call__(self, record: Record, rng: np.random.Generator) -> Example:
+        try:
+            return random_crop(self._decoded.get(record.name) or self._decode(record), rng, self._cropping)
+        except UserError as error:
+            if record.read_mask is not None:
+                raise
+            with self._lock:
+                if record.name not in self._damaged:
+                    self._damaged.add(record.name)
+                    logging.getLogger(__name__).warning("Skipping an unlabelled picture: %s", error)
+            return blank_crop(self._cropping)
+
+    def _decode(self, record: Record) -> Record:
+        image, mask = record.read()
+        decoded = replace(record, read_image=lambda: image, read_mask=None if mask is None else lambda: mask)
+        size = image.nbytes + (0 if mask is None else mask.nbytes)
+        # Nothing is evicted: every epoch visits every record once, so no choice would hit more often.
+        with self._lock:
+            if size <= self._free_bytes and record.name not in self._decoded:
+                self._decoded[record.name] = decoded
+                self._free_bytes -= size
+        return decoded

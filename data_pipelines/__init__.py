@@ -1,1 +1,1 @@
-"""Files in, NumPy batches out. Nothing here imports JAX."""
+"""Files in, NumPy batches out. Nothing here needs JAX."""

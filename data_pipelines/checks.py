@@ -48,7 +48,7 @@ def _even_sample(records: Sequence[Record], limit: int) -> list[Record]:
 
 def _problems(records: Sequence[Record]) -> dict[str, str]:
     """What is wrong with each record that cannot be read, by name."""
-    messages = prefetch(grain.MapDataset.source(records).map(_problem))
+    messages: list[str] = list(prefetch(grain.MapDataset.source(records).map(_problem)))
     return {record.name: message for record, message in zip(records, messages, strict=True) if message}
 
 

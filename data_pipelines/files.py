@@ -10,7 +10,7 @@ _SEARCH_DEPTH = 3  # Reaches data/voc/VOCdevkit/VOC2012 from data/.
 
 
 def find_holder(root: Path, marker: str) -> Path | None:
-    """The folder nearest to `root`, at or below it, that holds the relative path `marker`."""
+    """The folder nearest to `root`, at or below it, that holds the relative path or pattern `marker`."""
     for depth in range(_SEARCH_DEPTH + 1):
         for path in sorted(root.glob("*/" * depth + marker)):
             if not _is_clutter(path.relative_to(root)):

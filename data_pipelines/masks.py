@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from jaxtyping import Integer
+from jaxtyping import Shaped
 
 from data_pipelines.dataset import IGNORE, Color, Image, Mask
 from data_pipelines.errors import UserError, some_of
@@ -13,6 +13,7 @@ from data_pipelines.images import decode
 
 _COLOR_TOLERANCE = 2  # Colour profiles and editors shift a channel by this much.
 _STRAY_SHARE = 0.01  # Unknown colours on fewer pixels than this are smoothed edges, not a class.
+_CURE = "Use the masks as published, and resize them only with nearest-neighbour sampling."
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ def read_mask(path: Path, encoding: Encoding) -> Mask:
         raise UserError(f"{path} is a JPEG, which blurs class numbers. Export the mask again as a PNG.")
     if encoding.values and image.mode not in ("RGB", "RGBA"):
         values = np.asarray(image.getchannel(0) if image.mode in ("LA", "PA") else image)
-        return from_values(values.astype(np.int32), encoding, path)
+        return from_values(values, encoding, path)
     rgb = np.asarray(image.convert("RGB"))
     is_grey = (rgb == rgb[..., :1]).all()
     if is_grey and np.isin(rgb[..., 0], list(encoding.values)).all():
@@ -38,17 +39,15 @@ def read_mask(path: Path, encoding: Encoding) -> Mask:
     return _from_colors(rgb, encoding, path)
 
 
-def from_values(values: Integer[np.ndarray, "height width"], encoding: Encoding, path: Path) -> Mask:
+def from_values(values: Shaped[np.ndarray, "height width"], encoding: Encoding, path: Path) -> Mask:
     """Class numbers from the values stored in the file at `path`."""
     known = np.isin(values, list(encoding.values))
     if not known.all():
-        raise UserError(
-            f"{path} holds values that are no class of this dataset: {some_of(np.unique(values[~known]).tolist())}. "
-            "Use the masks as published, and resize them only with nearest-neighbour sampling."
-        )
+        unknown = some_of(np.unique(values[~known]).tolist())
+        raise UserError(f"{path} holds values that are no class of this dataset: {unknown}. {_CURE}")
     table = np.zeros(max(encoding.values) + 1, np.uint8)
     table[list(encoding.values)] = list(encoding.values.values())
-    return table[values]
+    return table[values.astype(np.intp, order="C")]
 
 
 def _from_colors(rgb: Image, encoding: Encoding, path: Path) -> Mask:
@@ -61,8 +60,7 @@ def _from_colors(rgb: Image, encoding: Encoding, path: Path) -> Mask:
     if counts[stray].sum() > _STRAY_SHARE * packed.size:
         commonest = tuple(found[np.argmax(counts * stray)].tolist())
         raise UserError(
-            f"{path} holds colours that are no class of this dataset, most of all {commonest}. "
-            "Use the masks as published, and resize them only with nearest-neighbour sampling."
+            f"{path} holds colours that are no class of this dataset, most of all {commonest}. {_CURE}"
         )
     nearest = np.array(list(encoding.colors.values()))[distances.argmin(axis=1)]
     return np.where(stray, IGNORE, nearest).astype(np.uint8)[np.searchsorted(distinct, packed)]

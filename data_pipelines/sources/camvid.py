@@ -88,7 +88,9 @@ def _segnet_records(folder: Path, split: str) -> tuple[Record, ...]:
 
 
 def _original_records(root: Path) -> list[Record]:
-    stills, labels = ((files.find_holder(root, name) or root) / name for name in (_STILLS, _LABELS))
+    stills = (files.find_holder(root, _STILLS) or root) / _STILLS
+    # Some unzip tools make a folder for the masks, and others leave them loose.
+    labels = files.find_holder(root, "*_L.png") or root / _LABELS
     return [
         Record(name, partial(_read_small_image, image), partial(_read_small_mask, mask), *_place(name))
         for name, (image, mask) in files.pairs_in(stills, labels, mask_ending="_L").items()

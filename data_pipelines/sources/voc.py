@@ -16,7 +16,8 @@ from data_pipelines.masks import Encoding, from_values, read_mask
 
 DOWNLOAD = (
     "get VOCtrainval_11-May-2012.tar from http://host.robots.ox.ac.uk/pascal/VOC/voc2012/ and, for the "
-    "papers' 10,582 images, SBD's benchmark.tgz from https://www.cs.cornell.edu/~bharathh/"
+    "papers' 10,582 images, SBD from "
+    "https://www2.eecs.berkeley.edu/Research/Projects/CS/vision/grouping/semantic_contours/benchmark.tgz"
 )
 
 _NAMES = (
@@ -25,6 +26,7 @@ _NAMES = (
     "tvmonitor",
 )  # fmt: skip
 _LISTS = "ImageSets/Segmentation"
+_WITH_SBD = 10_582
 
 
 def _color(value: int) -> Color:
@@ -56,14 +58,13 @@ def load(root: Path) -> Dataset:
     own = _png_masks(voc / "SegmentationClass")
     files.require(train | val, own, voc / "SegmentationClass")
     extra = _sbd_masks(voc, root)
-    if not extra:
-        logging.getLogger(__name__).warning(
-            "Found no SBD masks, so VOC has %d training images instead of the papers' 10,582. To use them, "
-            "put benchmark_RELEASE beside VOCdevkit, or SegmentationClassAug into %s.",
-            len(train),
-            voc,
-        )
     train = (train | extra.keys()) - val
+    if len(train) < _WITH_SBD:
+        logging.getLogger(__name__).warning(
+            f"Found {'only some' if extra else 'no'} SBD masks, so VOC has {len(train):,} training images "
+            f"instead of the papers' {_WITH_SBD:,}. To use them all, unpack benchmark_RELEASE beside "
+            f"VOCdevkit, or SegmentationClassAug into {voc}."
+        )
     images = files.pictures_in(voc / "JPEGImages")
     files.require(train | val, images, voc / "JPEGImages")
 
@@ -97,4 +98,4 @@ def _read_mat(path: Path) -> Mask:
         values = scipy.io.loadmat(path, variable_names=["GTcls"])["GTcls"]["Segmentation"][0, 0]
     except (OSError, LookupError, TypeError, ValueError, zlib.error, scipy.io.matlab.MatReadError) as error:
         raise UserError(f"{path} is not a readable SBD mask ({error}). Unpack SBD again.") from error
-    return from_values(values.astype("int32", order="C"), _ENCODING, path)
+    return from_values(values, _ENCODING, path)

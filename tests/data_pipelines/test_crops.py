@@ -1,0 +1,49 @@
+from dataclasses import replace
+
+import cv2
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+from data_pipelines.crops import Cropping, random_crop
+from data_pipelines.dataset import IGNORE, Record
+
+sizes = st.tuples(st.integers(1, 24), st.integers(1, 24))
+
+
+def test_a_small_picture_is_padded_below_and_to_the_right(records):
+    record = records(4)[3]
+    crop = random_crop(record, np.random.default_rng(0), Cropping((16, 16), flip=False))
+    assert crop["valid"].sum() == crop["valid"][:10, :12].sum() == 120
+    np.testing.assert_array_equal(crop["image"][:10, :12], record.read_image())
+    np.testing.assert_array_equal(crop["mask"], np.where(crop["valid"], 3, IGNORE))
+    assert (crop["image"][~crop["valid"]] == (124, 116, 104)).all()
+
+
+def test_a_record_without_a_mask_gives_none(records):
+    record = replace(records(1)[0], read_mask=None)
+    assert random_crop(record, np.random.default_rng(0), Cropping((4, 4))).keys() == {"image", "valid"}
+
+
+def test_every_window_of_the_resized_picture_is_drawn_plain_and_mirrored(records):
+    (record,) = records(1)
+    resized = cv2.resize(record.read_image(), (18, 15)).astype(int)
+    windows = [resized[top : top + 14, left : left + 17] for top in (0, 1) for left in (0, 1)]
+    windows += [window[:, ::-1] for window in windows]
+    seen = set()
+    for seed in range(50):
+        crop = random_crop(record, np.random.default_rng(seed), Cropping((14, 17), (1.5, 1.5)))
+        errors = [np.abs(window - crop["image"]).max() for window in windows]
+        assert min(errors) <= 6  # OpenCV 4 rounds positions to 1/32 of a pixel.
+        seen.add(np.argmin(errors))
+    assert len(seen) == len(windows)
+
+
+@given(sizes, sizes, st.integers(0, 1000), st.sampled_from([0, 1]))
+def test_the_mask_is_that_of_the_nearest_pixel(shape, size, seed, axis):
+    # The picture is a ramp, so a resampled pixel tells where it came from to a tenth of a pixel.
+    position = np.indices(shape, np.uint8)[axis]
+    record = Record("ramp", lambda: np.stack([10 * position] * 3, axis=-1), lambda: position)
+    crop = random_crop(record, np.random.default_rng(seed), Cropping(size, (0.3, 3.0)))
+    assert crop["image"].shape == (*size, 3)
+    assert np.abs(crop["image"][..., 0] / 10 - crop["mask"])[crop["valid"]].max() <= 0.51

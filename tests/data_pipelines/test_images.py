@@ -1,0 +1,56 @@
+import numpy as np
+import PIL.Image
+import pytest
+
+from data_pipelines.errors import UserError
+from data_pipelines.images import read_image
+
+GREY = np.kron(np.array([[0, 60, 120], [180, 220, 255]], np.uint8), np.ones((8, 8), np.uint8))
+RGB = np.stack([GREY] * 3, axis=-1)
+
+
+@pytest.mark.parametrize(
+    ("name", "mode", "options"),
+    [
+        ("a.png", "L", {}),
+        ("a.png", "LA", {}),
+        ("a.png", "RGBA", {}),
+        ("a.png", "P", {}),
+        ("a.jpg", "CMYK", {"quality": 100}),
+        ("a.jpg", "RGB", {"quality": 100, "progressive": True}),
+        ("a.webp", "RGB", {"lossless": True}),
+    ],
+)
+def test_every_encoding_gives_the_same_pixels(tmp_path, save, name, mode, options):
+    image = read_image(save(tmp_path / name, PIL.Image.fromarray(GREY).convert(mode), **options))
+    assert image.dtype == np.uint8
+    np.testing.assert_array_equal(image, RGB)
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.tif"])
+def test_sixteen_bits_are_scaled_not_clipped(tmp_path, save, name):
+    np.testing.assert_array_equal(read_image(save(tmp_path / name, GREY.astype(np.uint16) * 257)), RGB)
+
+
+@pytest.mark.parametrize("name", ["a.jpg", "a.png", "a.webp"])
+def test_exif_rotation_is_applied_as_a_viewer_would(tmp_path, save, name):
+    exif = PIL.Image.Exif()
+    exif[0x0112] = 6  # To be shown a quarter turn clockwise.
+    path = save(tmp_path / name, np.rot90(RGB), exif=exif, quality=100, lossless=True)
+    np.testing.assert_array_equal(read_image(path), RGB)
+
+
+@pytest.mark.parametrize("name", ["a.jpg", "a.png", "a.webp", "a.bmp"])
+@pytest.mark.parametrize("kept", [0, 0.02, 0.7])
+def test_a_truncated_file_is_named(tmp_path, save, name, kept):
+    path = save(tmp_path / name, np.random.default_rng(0).integers(256, size=(40, 40, 3), dtype=np.uint8))
+    path.write_bytes(path.read_bytes()[: int(kept * path.stat().st_size)])
+    with pytest.raises(UserError, match=name):
+        read_image(path)
+
+
+def test_missing_and_floating_point_files_are_named(tmp_path, save):
+    with pytest.raises(UserError, match=r"gone\.png cannot be read"):
+        read_image(tmp_path / "gone.png")
+    with pytest.raises(UserError, match=r"a\.tif has 32-bit"):
+        read_image(save(tmp_path / "a.tif", GREY.astype(np.float32)))

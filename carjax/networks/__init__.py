@@ -1,0 +1,1 @@
+"""Flax NNX networks, and the import of published weights."""

@@ -1,0 +1,92 @@
+"""The segmenter: preprocessing, a backbone and a head, built from a description that a model file stores."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from flax import nnx
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float, Real
+
+from carjax.networks.deeplab import DeepLabHead
+from carjax.networks.resnet import Depth, ResNet
+
+
+class Backbone(NamedTuple):
+    depth: Depth
+    default_weights: str
+
+
+BACKBONES = {
+    "resnet_tiny": Backbone(Depth((1, 1, 1, 1), bottleneck=False, width=16), "none"),
+    "resnet18": Backbone(Depth((2, 2, 2, 2), bottleneck=False), "timm/resnet18.tv_in1k"),
+    "resnet50": Backbone(Depth((3, 4, 6, 3), bottleneck=True), "timm/resnet50.tv_in1k"),
+    "resnet101": Backbone(Depth((3, 4, 23, 3), bottleneck=True), "timm/resnet101.tv_in1k"),
+}
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """`(rgb - mean) / std` on values from 0 to 255, and then the channels reversed if `bgr`."""
+
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    bgr: bool = False
+
+
+PREPROCESSING = {
+    "imagenet": Preprocessing((123.675, 116.28, 103.53), (58.395, 57.12, 57.375)),
+    "caffe_rgb": Preprocessing((122.67891, 116.66877, 104.00699), (1.0, 1.0, 1.0)),
+    "caffe_bgr": Preprocessing((122.67891, 116.66877, 104.00699), (1.0, 1.0, 1.0), bgr=True),
+}
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """All that is needed to build a segmenter. `carjax.config.ModelSettings` explains the fields."""
+
+    backbone: str
+    classes: int
+    head: str = "deeplabv2"
+    output_stride: int = 8
+    layout: str = "torchvision"
+    aspp_branches: int = 2
+    preprocessing: Preprocessing = PREPROCESSING["imagenet"]
+
+
+class Segmentation(NamedTuple):
+    """What methods see of a segmenter."""
+
+    levels: tuple[Float[Array, "b _ _ _"], ...]
+    """The backbone's maps, fine to coarse, on the segmenter's `level_grids`."""
+    features: Float[Array, "b h w d"]
+    """What the classifier reads, on the segmenter's `grid`."""
+    logits: Float[Array, "b h w classes"]
+    """On the same grid."""
+    pixel_logits: Float[Array, "b H W classes"]
+    """At the size of the images."""
+
+
+class Segmenter(nnx.Module):
+    """Maps RGB images with values from 0 to 255 to a `Segmentation`, computing in `dtype`."""
+
+    def __init__(self, architecture: Architecture, *, dtype: DTypeLike = jnp.float32, rngs: nnx.Rngs):
+        self.preprocessing, self.dtype = architecture.preprocessing, dtype
+        self.backbone = ResNet(
+            BACKBONES[architecture.backbone].depth,
+            output_stride=architecture.output_stride,
+            caffe=architecture.layout == "caffe",
+            rngs=rngs,
+        )
+        self.level_widths, self.level_grids = self.backbone.widths, self.backbone.grids
+        self.head = DeepLabHead(
+            self.level_widths, self.level_grids, architecture.classes, branches=architecture.aspp_branches, rngs=rngs
+        )
+        self.grid = self.head.grid
+
+    def __call__(self, images: Real[Array, "b H W 3"], *, train: bool) -> Segmentation:
+        x = (images - jnp.array(self.preprocessing.mean)) / jnp.array(self.preprocessing.std)
+        x = x[..., ::-1] if self.preprocessing.bgr else x
+        levels = self.backbone(x.astype(self.dtype), train=train)
+        features, logits = self.head(levels)
+        return Segmentation(levels, features, logits, self.grid.upsample(logits, images.shape[1:3]))

@@ -1,0 +1,68 @@
+"""Reading published weights, from Hugging Face or from a file."""
+
+import pickle
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+import safetensors.numpy
+
+from data_pipelines.errors import UserError
+
+Tensors = dict[str, np.ndarray]
+
+_PYTORCH_SUFFIXES = (".pth", ".pt", ".bin")
+
+
+def read_tensors(source: str) -> Tensors:
+    """The tensors of `source`, which is `model.weights`: a Hugging Face name or a file."""
+    path = Path(source).expanduser()
+    names_a_file = path.is_file() or path.suffix in (*_PYTORCH_SUFFIXES, ".safetensors")
+    if not names_a_file and re.fullmatch(r"\w[\w.-]*/[\w.-]+", source) and not path.exists():
+        path = _download(source)
+    if not path.is_file():
+        raise UserError(
+            f"model.weights is {source!r}, and there is no such file. Give a .safetensors or .pth file, "
+            "a Hugging Face name such as timm/resnet18.tv_in1k, default or none."
+        )
+    return _read_pytorch(path) if path.suffix in _PYTORCH_SUFFIXES else read_safetensors(path)
+
+
+def read_safetensors(path: Path) -> Tensors:
+    try:
+        return safetensors.numpy.load_file(path)
+    except (safetensors.SafetensorError, OSError) as error:
+        raise UserError(f"{path} is not a whole safetensors file ({error}). Fetch it again.") from error
+
+
+def _download(name: str) -> Path:
+    import huggingface_hub
+
+    try:
+        return Path(huggingface_hub.hf_hub_download(name, "model.safetensors"))
+    except (OSError, ValueError, huggingface_hub.errors.EntryNotFoundError) as error:
+        raise UserError(
+            f"Could not download model.safetensors of {name} from Hugging Face ({type(error).__name__}). "
+            "Check the name and the connection, or set model.weights to a file."
+        ) from error
+
+
+def _read_pytorch(path: Path) -> Tensors:
+    try:
+        import torch
+    except ImportError as error:
+        raise UserError(f"Reading {path} (model.weights) needs PyTorch: pip install torch") from error
+    try:
+        content = torch.load(path, map_location="cpu", weights_only=True)
+    except (pickle.UnpicklingError, RuntimeError, EOFError, OSError) as error:
+        raise UserError(
+            f"{path} (model.weights) is damaged, or holds more than tensors. Give a plain state_dict."
+        ) from error
+    content = content.get("state_dict", content) if isinstance(content, Mapping) else {}
+    # DataParallel puts "module." before every name.
+    return {
+        name.removeprefix("module."): tensor.detach().float().numpy()
+        for name, tensor in content.items()
+        if isinstance(tensor, torch.Tensor)
+    }

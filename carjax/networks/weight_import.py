@@ -1,0 +1,79 @@
+"""Matching PyTorch checkpoints (torchvision, timm, and Hung et al.'s DeepLabv2) to a segmenter."""
+
+import logging
+import re
+from collections.abc import Mapping
+
+import numpy as np
+
+from carjax.networks.variables import Variables
+from carjax.networks.weight_files import Tensors
+from data_pipelines.errors import UserError, some_of
+
+_BLOCK = r"backbone/stages/(\d)/(\d+)"
+_LAYERS = {
+    "backbone/stem/conv": lambda: "conv1",
+    "backbone/stem/norm": lambda: "bn1",
+    _BLOCK + r"/convs/(\d)/conv": lambda stage, block, i: f"layer{stage + 1}.{block}.conv{i + 1}",
+    _BLOCK + r"/convs/(\d)/norm": lambda stage, block, i: f"layer{stage + 1}.{block}.bn{i + 1}",
+    _BLOCK + "/projection/conv": lambda stage, block: f"layer{stage + 1}.{block}.downsample.0",
+    _BLOCK + "/projection/norm": lambda stage, block: f"layer{stage + 1}.{block}.downsample.1",
+    r"head/branches/(\d)": lambda i: f"layer5.conv2d_list.{i}",
+}
+_VARIABLES = {"kernel": "weight", "scale": "weight", "bias": "bias", "mean": "running_mean", "var": "running_var"}
+_HEAD_BIAS = "layer5.conv2d_list.0.bias"
+
+
+def is_caffe_deeplab(tensors: Tensors) -> bool:
+    """Whether these come from the Caffe DeepLabv2, as the published COCO file does."""
+    return _HEAD_BIAS in tensors
+
+
+def pytorch_name(path: str) -> str:
+    """The checkpoint's name for a segmenter's variable."""
+    layer, variable = path.rsplit("/", 1)
+    for pattern, name in _LAYERS.items():
+        if match := re.fullmatch(pattern, layer):
+            return f"{name(*map(int, match.groups()))}.{_VARIABLES[variable]}"  # type: ignore[operator]
+    raise KeyError(path)
+
+
+def import_weights(tensors: Tensors, shapes: Variables, source: str) -> Tensors:
+    """The backbone's variables by path, and the head's if the checkpoint has one for as many classes.
+
+    Raises:
+        UserError: If a tensor is missing or misshapen, or the checkpoint has more blocks than the backbone.
+    """
+    wanted = {path: x.shape for path, x in (shapes.params | shapes.stats).items()}
+    if not _head_fits(tensors, wanted, source):
+        wanted = {path: shape for path, shape in wanted.items() if path.startswith("backbone/")}
+    names = {path: pytorch_name(path) for path in wanted}
+    found = {path: _channels_last(tensors[name]) for path, name in names.items() if name in tensors}
+    backbone = {name for name in tensors if re.match(r"layer[1-4]\..*weight$", name)}
+    problems = {
+        "missing": [name for path, name in names.items() if path not in found],
+        "misshapen": [names[path] for path, x in found.items() if x.shape != wanted[path]],
+        "left over": sorted(backbone - set(names.values())),
+    }
+    if any(problems.values()):
+        details = "; ".join(f"{kind}: {some_of(listed, limit=3)}" for kind, listed in problems.items() if listed)
+        raise UserError(
+            f"The tensors of {source} (model.weights) do not fit model.backbone ({details}). "
+            "Give weights of that backbone, named as in torchvision or timm."
+        )
+    return found
+
+
+def _head_fits(tensors: Tensors, wanted: Mapping[str, tuple[int, ...]], source: str) -> bool:
+    if not is_caffe_deeplab(tensors):
+        return False
+    (theirs,), (ours,) = tensors[_HEAD_BIAS].shape, wanted["head/branches/0/bias"]
+    if theirs != ours:
+        logging.getLogger(__name__).warning(
+            "The head in %s has %d classes and the data has %d, so the head starts afresh.", source, theirs, ours
+        )
+    return theirs == ours
+
+
+def _channels_last(tensor: np.ndarray) -> np.ndarray:
+    return np.ascontiguousarray(tensor.transpose(2, 3, 1, 0) if tensor.ndim == 4 else tensor, np.float32)

@@ -1,0 +1,1 @@
+"""Pure array functions. Images and feature maps are channels-last."""

@@ -1,0 +1,34 @@
+"""Working through a pixels-by-pixels matrix a few rows at a time."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array
+
+Tree = TypeVar("Tree")
+
+BLOCK_ROWS = 256
+
+
+def map_row_blocks(function: Callable[..., Tree], *arrays: Array, block_rows: int = BLOCK_ROWS) -> Tree:
+    """Applies `function` to blocks of `[batch, rows, ...]` arrays and joins its results along the rows.
+
+    The last block is padded with zeros, so rows must not affect each other.
+    """
+    rows = arrays[0].shape[1]
+    count = -(-rows // block_rows)
+    if count == 1:
+        return function(*arrays)
+    size = -(-rows // count)
+
+    def split(x: Array) -> Array:
+        padded = jnp.pad(x, [(0, count * size - rows if axis == 1 else 0) for axis in range(x.ndim)])
+        return padded.reshape(len(x), count, size, *x.shape[2:]).swapaxes(0, 1)
+
+    def join(x: Array) -> Array:
+        return x.swapaxes(0, 1).reshape(x.shape[1], count * size, *x.shape[3:])[:, :rows]
+
+    return jax.tree.map(join, lax.map(lambda block: function(*block), [split(x) for x in arrays]))

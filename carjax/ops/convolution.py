@@ -1,0 +1,144 @@
+"""2-D convolution: XLA's own on accelerators, matrix products on a CPU.
+
+XLA's CPU convolution gains nothing from bfloat16, and its gradients are several times slower than
+products of the same size. On a CPU, each spatial axis of the kernel is therefore handled in one of two
+ways: *unfolded*, by stacking shifted copies of the input before the product, or *folded*, by adding
+shifted parts of the result after it. Unfolding one axis and folding the other moves the least memory.
+"""
+
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float
+
+from carjax.ops.matmul import product, product_over_rows, transpose
+
+
+@partial(jax.jit, static_argnames=("stride", "dilation"))
+def convolve(
+    x: Float[Array, "b h w c"], kernel: Float[Array, "k k c o"], *, stride: int = 1, dilation: int = 1
+) -> Float[Array, "b h_out w_out o"]:
+    """Convolves in the precision of `x` and returns float32.
+
+    The kernel is square and of odd size. Zero padding centres output `i` on input `i * stride`.
+    """
+    return _convolve(_Taps(kernel.shape[0], stride, dilation), x, kernel)
+
+
+class _Taps(NamedTuple):
+    """The kernel's geometry along one axis."""
+
+    size: int
+    stride: int
+    dilation: int
+
+    @property
+    def padding(self) -> int:
+        return self.dilation * (self.size // 2)
+
+
+def _native(taps: _Taps, x: Array, kernel: Array) -> Array:
+    return lax.conv_general_dilated(
+        x,
+        kernel.astype(x.dtype),
+        window_strides=(taps.stride,) * 2,
+        padding=[(taps.padding,) * 2] * 2,
+        rhs_dilation=(taps.dilation,) * 2,
+        dimension_numbers=("NHWC", "HWIO", "NHWC"),
+    ).astype(jnp.float32)
+
+
+def _native_backward(taps: _Taps, x: Array, kernel: Array, grad: Array) -> tuple[Array, Array]:
+    return jax.vjp(partial(_native, taps), x, kernel)[1](grad)
+
+
+def _shift(x: Array, axis: int, before: int, after: int, between: int = 0) -> Array:
+    """Pads one axis with zeros. A negative amount crops."""
+    amounts = [(before, after, between) if i == axis else (0, 0, 0) for i in range(x.ndim)]
+    return lax.pad(x, jnp.zeros((), x.dtype), amounts)
+
+
+def _unfold(taps: _Taps, x: Array, axes: tuple[int, ...]) -> Array:
+    """Stacks what each tap sees along the channels: `[..., c] -> [..., size ** len(axes) * c]`."""
+    if not axes:
+        return x
+    # Moved as integers, since XLA's CPU back end would widen bfloat16 to float32 and back.
+    bits = lax.bitcast_convert_type(x, jnp.dtype(f"uint{8 * x.dtype.itemsize}"))
+    starts = range(0, taps.size * taps.dilation, taps.dilation)
+    for axis in reversed(axes):
+        padded = _shift(bits, axis, taps.padding, taps.padding)
+        seen = [lax.slice_in_dim(padded, start, start + x.shape[axis], taps.stride, axis) for start in starts]
+        bits = jnp.concatenate(seen, -1)
+    return lax.bitcast_convert_type(bits, x.dtype)
+
+
+def _fold(taps: _Taps, x: Array, axes: tuple[int, ...], shape: tuple[int, ...]) -> Array:
+    """The transpose of `_unfold`: adds each tap's channels back where they came from in an array of `shape`."""
+    for axis in axes:
+        spare, width = shape[axis] - (x.shape[axis] - 1) * taps.stride - 1, x.shape[-1] // taps.size
+        parts = []
+        for tap in range(taps.size):
+            offset = tap * taps.dilation - taps.padding
+            part = lax.slice_in_dim(x, tap * width, (tap + 1) * width, axis=-1)
+            parts.append(_shift(part, axis, offset, spare - offset, taps.stride - 1))
+        x = sum(parts[1:], parts[0])
+    return x
+
+
+def _split_axes(taps: _Taps, kernel: Array) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """Chooses the image axes to unfold and those to fold."""
+    _, _, inputs, outputs = kernel.shape
+    if taps.stride > 1 or inputs * taps.size < outputs:
+        return (1, 2), ()
+    if taps.size == 1:
+        return (), ()
+    if outputs * taps.size < inputs:
+        return (), (1, 2)
+    return (2,), (1,)
+
+
+def _kernel_matrix(kernel: Array, unfolded: tuple[int, ...], folded: tuple[int, ...]) -> Array:
+    """Lays the kernel out as `[unfolded taps * c, folded taps * o]`."""
+    before, after = [axis - 1 for axis in unfolded], [axis - 1 for axis in folded]
+    if not before and not after:
+        return kernel[0, 0]
+    # Folding scatters where unfolding gathers, which reverses the taps.
+    arranged = jnp.flip(kernel, after).transpose(*before, 2, *after, 3)
+    return arranged.reshape(-1, kernel.shape[0] ** len(after) * kernel.shape[3])
+
+
+def _rows(x: Array) -> Array:
+    return x.reshape(-1, x.shape[-1])
+
+
+def _as_products(taps: _Taps, x: Array, kernel: Array) -> Array:
+    unfolded, folded = _split_axes(taps, kernel)
+    patches = _unfold(taps, x, unfolded)
+    result = product(_rows(patches), _kernel_matrix(kernel, unfolded, folded).astype(x.dtype))
+    return _fold(taps, result.reshape(*patches.shape[:3], -1), folded, patches.shape)
+
+
+def _as_products_backward(taps: _Taps, x: Array, kernel: Array, grad: Array) -> tuple[Array, Array]:
+    unfolded, folded = _split_axes(taps, kernel)
+    matrix, matrix_to_kernel = jax.vjp(lambda kernel: _kernel_matrix(kernel, unfolded, folded), kernel)
+    patches = _unfold(taps, x, unfolded)
+    grad = _rows(_unfold(taps, grad.astype(x.dtype), folded))
+    grad_patches = product(grad, transpose(matrix.astype(x.dtype))).reshape(patches.shape)
+    grad_matrix = product_over_rows(_rows(patches), grad).astype(kernel.dtype)
+    return _fold(taps, grad_patches, unfolded, x.shape).astype(x.dtype), *matrix_to_kernel(grad_matrix)
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(0,))
+def _convolve(taps: _Taps, x: Array, kernel: Array) -> Array:
+    return lax.platform_dependent(x, kernel, cpu=partial(_as_products, taps), default=partial(_native, taps))
+
+
+def _backward(taps: _Taps, operands: tuple[Array, Array], grad: Array) -> tuple[Array, Array]:
+    cpu, default = partial(_as_products_backward, taps), partial(_native_backward, taps)
+    return lax.platform_dependent(*operands, grad, cpu=cpu, default=default)
+
+
+_convolve.defvjp(lambda taps, x, kernel: (_convolve(taps, x, kernel), (x, kernel)), _backward)

@@ -1,0 +1,50 @@
+"""Moving between pixels and the cells of feature maps."""
+
+from dataclasses import dataclass
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Float, Shaped
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Where a feature map lies on its image: cell `i` is centred on pixel `origin + i * stride`.
+
+    On a side of `n * stride + 1` pixels with origin 0 this is PyTorch's `align_corners=True`. Unlike that
+    rule, it holds at every size, so a model trained on crops lines up on whole or padded images.
+    """
+
+    stride: int
+    origin: float = 0.0
+
+    def upsample(self, cells: Float[Array, "b h w c"], size: tuple[int, ...]) -> Float[Array, "b H W c"]:
+        """Interpolates bilinearly to `size` pixels."""
+        return self.resample(cells, Grid(stride=1), size)
+
+    def resample(
+        self, cells: Float[Array, "b h w c"], onto: "Grid", shape: tuple[int, ...]
+    ) -> Float[Array, "b H W c"]:
+        """Interpolates bilinearly at the cells of another grid. The outer cells extend past the edges."""
+        if onto == self and shape == cells.shape[1:3]:
+            return cells
+        rows, columns = (
+            self._weights(count, onto._centres(new_count))
+            for count, new_count in zip(cells.shape[1:3], shape, strict=True)
+        )
+        wide = jnp.einsum("Ww,bhwc->bhWc", columns, cells, precision=lax.Precision.HIGHEST)
+        return jnp.einsum("Hh,bhWc->bHWc", rows, wide, precision=lax.Precision.HIGHEST)
+
+    def sample(self, pixels: Shaped[Array, "b H W ..."], shape: tuple[int, ...]) -> Shaped[Array, "b h w ..."]:
+        """Takes the pixel nearest to the centre of each cell of a map of `shape`."""
+        for axis, count in enumerate(shape, start=1):
+            pixels = jnp.take(pixels, np.round(self._centres(count)).astype(int), axis, mode="clip")
+        return pixels
+
+    def _centres(self, count: int) -> np.ndarray:
+        return self.origin + self.stride * np.arange(count)
+
+    def _weights(self, count: int, pixels: np.ndarray) -> Float[np.ndarray, "pixels count"]:
+        position = np.clip((pixels - self.origin) / self.stride, 0, count - 1)
+        return np.maximum(1 - np.abs(position[:, None] - np.arange(count)), 0).astype(np.float32)

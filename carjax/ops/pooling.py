@@ -1,0 +1,28 @@
+"""ResNet's max pooling."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float
+
+
+@partial(jax.jit, static_argnames="ceil_mode")
+def max_pool(x: Float[Array, "b h w c"], *, ceil_mode: bool = False) -> Float[Array, "b h_out w_out c"]:
+    """3x3 maximum with stride 2 and padding 1. `ceil_mode` keeps a last, partial window, as Caffe does."""
+    # One axis at a time on even and odd pixels, since the gradient of `lax.reduce_window` is slow on a CPU.
+    for axis in (1, 2):
+        length = x.shape[axis]
+        windows = (length - 1 + ceil_mode) // 2 + 1
+        padding = [(1, 2 * windows + 1 - length) if i == axis else (0, 0) for i in range(x.ndim)]
+        pairs = jnp.pad(x, padding, constant_values=-jnp.inf)
+        even, odd = jnp.unstack(pairs.reshape(*x.shape[:axis], -1, 2, *x.shape[axis + 1 :]), axis=axis + 1)
+        x = lax.slice_in_dim(_larger(even, odd), 0, windows, axis=axis)
+        x = _larger(x, lax.slice_in_dim(even, 1, None, axis=axis))
+    return x
+
+
+def _larger(a: Array, b: Array) -> Array:
+    """Unlike `jnp.maximum`, gives a tie's whole gradient to one side."""
+    return jnp.where(a >= b, a, b)

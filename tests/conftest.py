@@ -1,0 +1,15 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=20, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if not os.environ.get("CARJAX_TEST_DATA"):
+        pytest.skip("CARJAX_TEST_DATA does not name a folder with camvid/, voc/ and splits/")
+    return Path(os.environ["CARJAX_TEST_DATA"]).resolve()

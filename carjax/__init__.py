@@ -1,0 +1,31 @@
+"""Semi-supervised semantic segmentation in JAX."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from carjax.config import default_config
+    from carjax.workflows.evaluate import evaluate
+    from carjax.workflows.export import export
+    from carjax.workflows.load import load
+    from carjax.workflows.train import run_experiment
+    from data_pipelines.errors import UserError
+
+__version__ = "0.1.0"
+__all__ = ["UserError", "default_config", "evaluate", "export", "load", "run_experiment"]
+
+_MODULES = {
+    "UserError": "data_pipelines.errors",
+    "default_config": "carjax.config",
+    "evaluate": "carjax.workflows.evaluate",
+    "export": "carjax.workflows.export",
+    "load": "carjax.workflows.load",
+    "run_experiment": "carjax.workflows.train",
+}
+
+
+def __getattr__(name: str) -> Any:
+    """Imports on first use, so that `carjax --help` and `carjax.ops` do not wait for the whole toolkit."""
+    if name not in _MODULES:
+        raise AttributeError(f"module 'carjax' has no attribute {name!r}")
+    return getattr(importlib.import_module(_MODULES[name]), name)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import grain
 
-from data_pipelines.dataset import Record
+from data_pipelines.dataset import Record, even_sample
 from data_pipelines.errors import UserError
 from data_pipelines.loader import prefetch
 from data_pipelines.splits import Partition
@@ -14,19 +14,20 @@ _LABELED_SAMPLE = 200
 _UNLABELED_SAMPLE = 16
 
 
-def check_partition(partition: Partition) -> None:
-    """Reads the labelled pairs, evenly sampled if there are many, and a few of the other records.
+def check_partition(partition: Partition, scored: Sequence[Record] = ()) -> None:
+    """Reads the labelled and the scored pairs, evenly sampled if there are many, and a few other records.
 
     A damaged unlabelled picture gets only a warning, since training skips it.
 
     Raises:
         UserError: Listing every problem found.
     """
-    unlabeled = _even_sample(partition.unlabeled, _UNLABELED_SAMPLE)
+    unlabeled = even_sample(partition.unlabeled, _UNLABELED_SAMPLE)
     damaged = _problems(unlabeled)
     readable = {record.name for record in unlabeled} - damaged.keys()
     hidden = [record for record in partition.hidden if record.name in readable]
-    problems = _problems(_even_sample(partition.labeled, _LABELED_SAMPLE) + hidden)
+    pairs = even_sample(partition.labeled, _LABELED_SAMPLE) + even_sample(scored, _LABELED_SAMPLE)
+    problems = _problems(pairs + hidden)
     if not readable:  # Then it is not one bad file, and training would learn from nothing but padding.
         problems |= damaged
     if problems:
@@ -39,11 +40,6 @@ def check_partition(partition: Partition) -> None:
             len(unlabeled),
             "\n  ".join(damaged.values()),
         )
-
-
-def _even_sample(records: Sequence[Record], limit: int) -> list[Record]:
-    count = min(limit, len(records))
-    return [records[index * len(records) // count] for index in range(count)]
 
 
 def _problems(records: Sequence[Record]) -> dict[str, str]:

@@ -1,6 +1,6 @@
 """What every source produces: lists of lazily read records, and their classes."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
@@ -71,3 +71,9 @@ class Dataset:
     scored_split: str
     resolution: str = "full"
     aliases: Mapping[str, str] = field(default_factory=dict)
+
+
+def even_sample(records: Sequence[Record], limit: int) -> list[Record]:
+    """At most `limit` evenly spaced records."""
+    count = min(limit, len(records))
+    return [records[index * len(records) // count] for index in range(count)]

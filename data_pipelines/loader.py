@@ -14,7 +14,7 @@ import grain
 import numpy as np
 
 from data_pipelines.crops import Cropping, Example, blank_crop, random_crop
-from data_pipelines.dataset import Image, Mask, Record
+from data_pipelines.dataset import IGNORE, Image, Mask, Record, even_sample
 from data_pipelines.errors import UserError
 
 T = TypeVar("T")
@@ -52,6 +52,22 @@ def train_batches(
 def read_records(records: Sequence[Record]) -> Generator[tuple[Record, Image, Mask | None], None, None]:
     """Each record with its whole picture and mask, in order."""
     return prefetch(grain.MapDataset.source(records).map(lambda record: (record, *record.read())))
+
+
+def fixed_batches(
+    records: Sequence[Record], *, cropping: Cropping, batch_size: int, count: int
+) -> list[Example]:
+    """The same crops every time, about `count` of them, for scores that follow a run. Damaged records are left out."""
+    spread = even_sample(records, count)
+
+    def crop(index: int) -> Example:
+        try:
+            return random_crop(spread[index % len(spread)], np.random.default_rng(index), cropping)
+        except UserError:
+            return blank_crop(cropping) | {"mask": np.full(cropping.size, IGNORE, np.uint8)}
+
+    total = -(-count // batch_size) * batch_size
+    return list(prefetch(grain.MapDataset.range(total).map(crop).batch(batch_size))) if spread else []
 
 
 def prefetch(dataset: "grain.MapDataset[T]") -> Generator[T, None, None]:

@@ -52,12 +52,21 @@ class ResNet(nnx.Module):
             dilation = full // stride
             entry = (stride // last_stride, dilation if caffe else last_dilation)
             blocks = [self._block(depth, inputs, width, *entry, dilation, rngs)]
-            blocks += [self._block(depth, width, width, 1, dilation, dilation, rngs) for _ in range(count - 1)]
+            blocks += [
+                self._block(depth, width, width, 1, dilation, dilation, rngs) for _ in range(count - 1)
+            ]
             self.stages.append(nnx.List(blocks))
             inputs, last_stride, last_dilation = width, stride, dilation
 
     def _block(
-        self, depth: Depth, inputs: int, width: int, stride: int, first_dilation: int, dilation: int, rngs: nnx.Rngs
+        self,
+        depth: Depth,
+        inputs: int,
+        width: int,
+        stride: int,
+        first_dilation: int,
+        dilation: int,
+        rngs: nnx.Rngs,
     ) -> Block:
         if depth.bottleneck:
             early, late = (stride, 1) if self.caffe else (1, stride)

@@ -80,7 +80,11 @@ class Segmenter(nnx.Module):
         )
         self.level_widths, self.level_grids = self.backbone.widths, self.backbone.grids
         self.head = DeepLabHead(
-            self.level_widths, self.level_grids, architecture.classes, branches=architecture.aspp_branches, rngs=rngs
+            self.level_widths,
+            self.level_grids,
+            architecture.classes,
+            branches=architecture.aspp_branches,
+            rngs=rngs,
         )
         self.grid = self.head.grid
 

@@ -19,7 +19,8 @@ class Variables(NamedTuple):
         """The variables of the submodule `prefix`, by their paths within it."""
         start = prefix + "/"
         params, stats = (
-            {path.removeprefix(start): x for path, x in arrays.items() if path.startswith(start)} for arrays in self
+            {path.removeprefix(start): x for path, x in arrays.items() if path.startswith(start)}
+            for arrays in self
         )
         return Variables(params, stats)
 

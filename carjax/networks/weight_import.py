@@ -20,7 +20,13 @@ _LAYERS = {
     _BLOCK + "/projection/norm": lambda stage, block: f"layer{stage + 1}.{block}.downsample.1",
     r"head/branches/(\d)": lambda i: f"layer5.conv2d_list.{i}",
 }
-_VARIABLES = {"kernel": "weight", "scale": "weight", "bias": "bias", "mean": "running_mean", "var": "running_var"}
+_VARIABLES = {
+    "kernel": "weight",
+    "scale": "weight",
+    "bias": "bias",
+    "mean": "running_mean",
+    "var": "running_var",
+}
 _HEAD_BIAS = "layer5.conv2d_list.0.bias"
 
 
@@ -56,7 +62,9 @@ def import_weights(tensors: Tensors, shapes: Variables, source: str) -> Tensors:
         "left over": sorted(backbone - set(names.values())),
     }
     if any(problems.values()):
-        details = "; ".join(f"{kind}: {some_of(listed, limit=3)}" for kind, listed in problems.items() if listed)
+        details = "; ".join(
+            f"{kind}: {some_of(listed, limit=3)}" for kind, listed in problems.items() if listed
+        )
         raise UserError(
             f"The tensors of {source} (model.weights) do not fit model.backbone ({details}). "
             "Give weights of that backbone, named as in torchvision or timm."
@@ -70,7 +78,10 @@ def _head_fits(tensors: Tensors, wanted: Mapping[str, tuple[int, ...]], source: 
     (theirs,), (ours,) = tensors[_HEAD_BIAS].shape, wanted["head/branches/0/bias"]
     if theirs != ours:
         logging.getLogger(__name__).warning(
-            "The head in %s has %d classes and the data has %d, so the head starts afresh.", source, theirs, ours
+            "The head in %s has %d classes and the data has %d, so the head starts afresh.",
+            source,
+            theirs,
+            ours,
         )
     return theirs == ours
 

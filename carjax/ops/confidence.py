@@ -1,40 +1,48 @@
-"""Class-wise confidence banks (CARD section 3.2): a queue of recent top probabilities for each class."""
+"""Class-wise confidence banks (CARD section 3.2): the teacher's recent top probabilities for each class."""
 
-from typing import NamedTuple
-
-import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, Integer, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Integer, PRNGKeyArray, Real
+
+from carjax.ops.class_queues import ClassQueues, sample_by_class
+
+BANK_SIZE = 2048
+# Capped, so that the bank of a large class spans as many steps as that of a small one.
+SAMPLES_PER_STEP = 64
 
 
-class ConfidenceBank(NamedTuple):
-    """Each row holds a class's newest confidences first, then NaN where it is not yet full."""
+def empty_bank(classes: int) -> ClassQueues:
+    return ClassQueues.empty(classes, BANK_SIZE)
 
-    confidences: Float[Array, "classes size"]
 
-    @classmethod
-    def empty(cls, classes: int, size: int = 2048) -> "ConfidenceBank":
-        return cls(jnp.full((classes, size), jnp.nan))
+def update_bank(
+    bank: ClassQueues,
+    key: PRNGKeyArray,
+    confidence: Float[Array, "*pixels"],
+    labels: Integer[Array, "*pixels"],
+) -> ClassQueues:
+    return bank.push(
+        sample_by_class(key, confidence, labels, classes=len(bank.counts), limit=SAMPLES_PER_STEP)
+    )
 
-    def push(
-        self,
-        key: PRNGKeyArray,
-        labels: Integer[Array, "*pixels"],
-        confidences: Float[Array, "*pixels"],
-        *,
-        limit: int = 64,
-    ) -> "ConfidenceBank":
-        """Adds up to `limit` random pixels of each class, so that a large class still spans many steps."""
-        classes, size = self.confidences.shape
-        order = jax.random.permutation(key, labels.size)
-        labels, confidences = labels.ravel()[order].astype(jnp.int32), confidences.ravel()[order]
-        seen = jnp.cumsum(jax.nn.one_hot(labels, classes, dtype=jnp.int32), 0)
-        rank = jnp.take_along_axis(seen, labels[:, None], 1, mode="clip")[:, 0] - 1
-        new = jnp.zeros((classes, limit)).at[labels, rank].set(confidences, mode="drop")
-        added, slots = jnp.minimum(seen[-1], limit)[:, None], jnp.arange(size)
-        source = jnp.where(slots < added, slots, slots - added + limit)
-        return ConfidenceBank(jnp.take_along_axis(jnp.concatenate([new, self.confidences], 1), source, 1))
 
-    def percentiles(self, percents: Int[Array, " n"]) -> Float[Array, "n classes"]:
-        """Each class's thresholds. An empty bank gives NaN, which no confidence is above or below."""
-        return jnp.nanpercentile(self.confidences, percents, axis=1)
+def noisy_percentile(step: Integer[Array, ""], total: int, upper: int) -> Integer[Array, ""]:
+    """CARD Eq. 7, `ceil(b / 10 * t / T) * 10` with `t = step + 1`: from 10 up to `b = upper` in equal phases."""
+    return -(-(upper // 10) * (step + 1) // total) * 10
+
+
+def noisy_and_reliable(
+    bank: ClassQueues,
+    confidence: Float[Array, "*pixels"],
+    labels: Integer[Array, "*pixels"],
+    *,
+    low: Real[Array, ""] | float,
+    high: float,
+) -> tuple[Bool[Array, "*pixels"], Bool[Array, "*pixels"]]:
+    """CARD Eq. 5, 8 and 9: R is below the `low` percentile of its class's bank, and Q above the `high` one.
+
+    A pixel with no class, or whose class has an empty bank, is in neither.
+    """
+    recent = jnp.where(bank.filled, bank.values, jnp.nan)
+    thresholds = jnp.nanpercentile(recent, jnp.array([low, high], jnp.float32), axis=1)
+    below, above = thresholds.at[:, labels].get(mode="fill", fill_value=jnp.nan, wrap_negative_indices=False)
+    return confidence < below, confidence > above

@@ -36,7 +36,9 @@ class Grid:
         wide = jnp.einsum("Ww,bhwc->bhWc", columns, cells, precision=lax.Precision.HIGHEST)
         return jnp.einsum("Hh,bhWc->bHWc", rows, wide, precision=lax.Precision.HIGHEST)
 
-    def sample(self, pixels: Shaped[Array, "b H W ..."], shape: tuple[int, ...]) -> Shaped[Array, "b h w ..."]:
+    def sample(
+        self, pixels: Shaped[Array, "b H W ..."], shape: tuple[int, ...]
+    ) -> Shaped[Array, "b h w ..."]:
         """Takes the pixel nearest to the centre of each cell of a map of `shape`."""
         for axis, count in enumerate(shape, start=1):
             pixels = jnp.take(pixels, np.round(self._centres(count)).astype(int), axis, mode="clip")

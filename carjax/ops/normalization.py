@@ -15,7 +15,9 @@ def _channel_mean(x: Array) -> Array:
 
 
 @jax.jit
-def normalize(x: Float[Array, "... c"], mean: Channels, var: Channels, scale: Channels, bias: Channels) -> Array:
+def normalize(
+    x: Float[Array, "... c"], mean: Channels, var: Channels, scale: Channels, bias: Channels
+) -> Array:
     """`(x - mean) / sqrt(var + EPSILON) * scale + bias`, as one multiply-add for each element."""
     gain = scale * lax.rsqrt(var + EPSILON)
     return x * gain + (bias - mean * gain)

@@ -1,0 +1,3 @@
+from carjax.cli import main
+
+main()

@@ -1,0 +1,227 @@
+"""Every setting, once, with its default and its meaning.
+
+Config files and flags edit the `ConfigDict` from `default_config`. `Settings.of` checks it and freezes it.
+"""
+
+import dataclasses
+import math
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from ml_collections import ConfigDict
+
+from data_pipelines.errors import UserError
+
+
+class Rule(NamedTuple):
+    text: str
+    holds: Callable[[Any], bool]
+
+
+def one_of(*choices: object) -> Rule:
+    return Rule("one of " + ", ".join(map(str, choices)), lambda value: value in choices)
+
+
+def between(low: float, high: float) -> Rule:
+    return Rule(f"from {low} to {high}", lambda value: low <= value <= high)
+
+
+def _is_pair(value: tuple, kind: type | tuple[type, ...]) -> bool:
+    return len(value) == 2 and all(isinstance(x, kind) and 0 < x < math.inf for x in value)
+
+
+POSITIVE = Rule("above 0", lambda value: 0 < value < math.inf)
+NOT_NEGATIVE = Rule("0 or more", lambda value: 0 <= value < math.inf)
+SIZE = Rule("(height, width), 16 or more", lambda value: _is_pair(value, int) and min(value) >= 16)
+RANGE = Rule("(low, high), above 0", lambda value: _is_pair(value, (int, float)) and value[0] <= value[1])
+
+
+def setting(default: Any, meaning: str, rule: Rule | None = None) -> Any:
+    return field(default=default, metadata={"meaning": meaning, "rule": rule})
+
+
+@dataclass(frozen=True)
+class DataSettings:
+    name: str = setting("auto", "`voc`, `cityscapes`, `camvid`, the generated `scenes`, or `auto` by layout.")
+    root: str = setting("data", "Where the data lies.")
+    labeled: str = setting(
+        "all", "The masks that may be used: `all`, a count, a share (`1/30`) or a list file."
+    )
+    fold: int = setting(0, "Seeds the draw of a count or a share.", NOT_NEGATIVE)
+    crop: tuple[int, int] = setting((321, 321), "The training crop.", SIZE)
+    scales: tuple[float, float] = setting((0.75, 1.5), "Images are rescaled within this range first.", RANGE)
+    color_jitter: float = setting(0.4, "Strength of the colour changes that the student sees.", between(0, 1))
+
+
+@dataclass(frozen=True)
+class ModelSettings:
+    backbone: str = setting("resnet101", "`resnet18`, `resnet50`, `resnet101`, or the demo's `resnet_tiny`.")
+    weights: str = setting("default", "The backbone's `default`, a Hugging Face name, a file, or `none`.")
+    output_stride: int = setting(8, "Past this stride the backbone dilates instead.", one_of(4, 8, 16))
+    aspp_branches: int = setting(2, "How many of the rates 6, 12, 18 and 24 the head sums.", between(1, 4))
+    layout: str = setting(
+        "auto",
+        "Where ResNet strides and dilates. `auto` is `caffe` for the COCO file and `torchvision` otherwise.",
+        one_of("auto", "torchvision", "caffe"),
+    )
+    preprocessing: str = setting(
+        "auto",
+        "How pixels are normalised. `auto` is `caffe_rgb` for the COCO file and `imagenet` otherwise.",
+        one_of("auto", "imagenet", "caffe_rgb", "caffe_bgr"),
+    )
+
+
+@dataclass(frozen=True)
+class TrainSettings:
+    steps: int = setting(
+        0, "All steps. At 0, `train.supervised_steps` and then `train.epochs`.", NOT_NEGATIVE
+    )
+    supervised_steps: int = setting(10_000, "How many steps come first, on labels alone.", NOT_NEGATIVE)
+    epochs: int = setting(40, "Passes over the unlabelled images, if `train.steps` is 0.", POSITIVE)
+    batch_size: int = setting(
+        8, "Labelled images per step, and as many unlabelled, over all devices.", POSITIVE
+    )
+    labeled_weight: float = setting(
+        1.0,
+        "Weight of the labelled loss after the labels-only steps. At 0 that pass is not run.",
+        NOT_NEGATIVE,
+    )
+    precision: str = setting(
+        "auto",
+        "Of products and activations; weights stay float32. `auto` is bfloat16 where the hardware has it.",
+        one_of("auto", "float32", "bfloat16"),
+    )
+    log_every: int = setting(50, "Steps between lines of `metrics.jsonl`.", POSITIVE)
+
+
+@dataclass(frozen=True)
+class OptimizerSettings:
+    name: str = setting("adamw", "SGD has momentum 0.9.", one_of("adamw", "sgd"))
+    learning_rate: float = setting(
+        1e-4, "The backbone's. It falls as `(1 - t/T)^0.9` in each stage.", POSITIVE
+    )
+    head_multiplier: float = setting(2.0, "Multiplies the rate of the segmenter's head.", POSITIVE)
+    helper_multiplier: float = setting(
+        10.0, "Multiplies the rate of helper networks, such as CARNet.", POSITIVE
+    )
+    ramp_steps: int = setting(20, "The rate rises linearly over a stage's first steps.", NOT_NEGATIVE)
+    weight_decay: float = setting(0.01, "Decoupled for AdamW; added to the gradient for SGD.", NOT_NEGATIVE)
+    train_norms: bool = setting(True, "Whether the backbone's batch-norm scales and shifts learn.")
+
+
+@dataclass(frozen=True)
+class SelfTrainingSettings:
+    teacher_decay: float = setting(0.99, "The teacher is the student's moving average.", between(0, 1))
+    weighted_loss: bool = setting(True, "Weights a pseudo label by the student's confidence (Eq. 15 and 16).")
+    cutmix: bool = setting(True, "Pastes a box from another unlabelled crop into each one.")
+    paste_labeled: bool = setting(
+        True, "Pastes half the classes of a labelled crop into each unlabelled one."
+    )
+
+
+@dataclass(frozen=True)
+class CardSettings:
+    relation: str = setting("carnet", "Whose cosines relate pixels.", one_of("carnet", "encoder"))
+    width: int = setting(128, "CARNet's channels, for each level and in its output.", POSITIVE)
+    pairs: str = setting(
+        "balanced",
+        "What CARNet learns from: a class-`balanced` sample of the batch, or all pairs in each `image`.",
+        one_of("balanced", "image"),
+    )
+    relation_scale: float = setting(10.0, "The sigmoid of Eq. 4 reads `scale * (cosine - margin)`.", POSITIVE)
+    relation_margin: float = setting(0.5, "See `card.relation_scale`.", between(-1, 1))
+    noisy_percentile: int = setting(
+        60, "Labels below it in their class are corrected (`b` in Eq. 7).", one_of(*range(0, 101, 10))
+    )
+    progressive: bool = setting(False, "Whether that percentile rises from 10 over the stage (Eq. 7).")
+    reliable_percentile: int = setting(50, "Labels above it vote and teach CARNet (Eq. 5).", between(0, 100))
+    vote: str = setting(
+        "balanced",
+        "`printed` is Eq. 10 and 11 exactly, and ignores the next three settings.",
+        one_of("balanced", "printed"),
+    )
+    vote_temperature: float = setting(0.1, "Divides the cosines in Eq. 10.", POSITIVE)
+    vote_weight: float = setting(2.0, "Multiplies the sum in Eq. 11.", NOT_NEGATIVE)
+    labeled_voters: int = setting(
+        128, "Recent labelled pixels of each class that vote in every image.", NOT_NEGATIVE
+    )
+
+
+@dataclass(frozen=True)
+class EvalSettings:
+    split: str = setting(
+        "default", "What is scored: the dataset's `default`, a split, or the `hidden` masks."
+    )
+    limit: int = setting(0, "Scores only this many evenly spaced images. 0 scores all.", NOT_NEGATIVE)
+    pseudo_labels_every: int = setting(1000, "Steps between scores of the pseudo labels.", POSITIVE)
+    pseudo_label_crops: int = setting(
+        128, "Fixed crops with hidden masks that those scores use.", NOT_NEGATIVE
+    )
+
+
+@dataclass(frozen=True)
+class CheckpointSettings:
+    every: int = setting(1000, "Steps between checkpoints. Each stage also ends with one.", POSITIVE)
+    keep: int = setting(2, "How many of the newest are kept.", POSITIVE)
+
+
+@dataclass(frozen=True)
+class Settings:
+    seed: int = setting(0, "Seeds everything but the choice of labelled images.", between(0, 2**31 - 1))
+    method: str = setting("card", "`supervised`, `self_training` or `card`.")
+    data: DataSettings = DataSettings()
+    model: ModelSettings = ModelSettings()
+    train: TrainSettings = TrainSettings()
+    optimizer: OptimizerSettings = OptimizerSettings()
+    self_training: SelfTrainingSettings = SelfTrainingSettings()
+    card: CardSettings = CardSettings()
+    eval: EvalSettings = EvalSettings()
+    checkpoint: CheckpointSettings = CheckpointSettings()
+
+    @classmethod
+    def of(cls, config: ConfigDict | Mapping[str, Any]) -> "Settings":
+        """Raises a `UserError` that lists every value which breaks its rule."""
+        settings = _build(cls, config)
+        problems = [
+            f"{name} is {value!r}. It must be {rule.text}."
+            for name, value, about in walk(settings)
+            if (rule := about["rule"]) and not rule.holds(value)
+        ]
+        if problems:
+            raise UserError("\n".join(problems))
+        return settings
+
+    def to_config(self) -> ConfigDict:
+        """Locked, so that a mistyped name is an error."""
+        return ConfigDict(dataclasses.asdict(self)).lock()
+
+
+def default_config() -> ConfigDict:
+    return Settings().to_config()
+
+
+def walk(group: Any, prefix: str = "") -> Iterator[tuple[str, Any, Mapping[str, Any]]]:
+    """Each setting's dotted name, its value, and its `meaning` and `rule`."""
+    for item in dataclasses.fields(group):
+        value = getattr(group, item.name)
+        if dataclasses.is_dataclass(value):
+            yield from walk(value, f"{prefix}{item.name}.")
+        else:
+            yield prefix + item.name, value, item.metadata
+
+
+def choose(table: Mapping[str, Any], name: str, value: str) -> Any:
+    """`table[value]`, where `value` comes from the setting `name`."""
+    if value not in table:
+        raise UserError(f"{name} is {value!r}. It must be one of {', '.join(table)}.")
+    return table[value]
+
+
+def _build(kind: Any, values: Mapping[str, Any]) -> Any:
+    def convert(default: Any, value: Any) -> Any:
+        if dataclasses.is_dataclass(default):
+            return _build(type(default), value)
+        return tuple(value) if isinstance(default, tuple) else value
+
+    return kind(**{name: convert(getattr(kind, name), value) for name, value in values.items()})

@@ -1,0 +1,48 @@
+"""The carjax format: a folder with `model.safetensors` and `model.json`."""
+
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import safetensors.numpy
+
+from carjax.formats import read_json, write_json
+from carjax.inference.description import Description
+from carjax.inference.model import Model, segmenter_blueprint
+from carjax.networks.variables import Variables
+from carjax.networks.weight_files import read_safetensors
+from data_pipelines.errors import UserError, some_of
+
+
+def is_model(folder: Path) -> bool:
+    return (folder / "model.json").is_file()
+
+
+def write_model(model: Model, folder: Path) -> None:
+    """The folder appears whole or not at all, and nothing is ever written over."""
+    if folder.exists() and (folder.is_file() or any(folder.iterdir())):
+        raise UserError(f"{folder} already exists. Choose a new folder for the model, or remove that one.")
+    folder = folder.resolve()
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    # safetensors would scramble an array that is not contiguous.
+    arrays = {
+        path: np.ascontiguousarray(x) for path, x in (model.variables.params | model.variables.stats).items()
+    }
+    with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".partial-") as scratch:
+        partial = Path(scratch, "model")
+        partial.mkdir()
+        (partial / "model.safetensors").write_bytes(safetensors.numpy.save(arrays))
+        write_json(partial / "model.json", model.description.to_json())
+        partial.replace(folder)
+
+
+def read_model(folder: Path) -> Model:
+    description = Description.from_json(read_json(folder / "model.json"))
+    arrays, shapes = read_safetensors(folder / "model.safetensors"), segmenter_blueprint(description).shapes
+    expected = {(path, x.shape) for path, x in (shapes.params | shapes.stats).items()}
+    if wrong := sorted({path for path, _ in expected ^ {(path, x.shape) for path, x in arrays.items()}}):
+        raise UserError(
+            f"model.safetensors and model.json in {folder} disagree on {some_of(wrong, limit=3)}. "
+            "Export the model again."
+        )
+    return Model(description, Variables(*({path: arrays[path] for path in part} for part in shapes)))

@@ -1,0 +1,12 @@
+"""Training methods, by the name that the setting `method` takes."""
+
+from carjax.methods.base import Method
+from carjax.methods.card import Card
+from carjax.methods.self_training import SelfTraining
+from carjax.methods.supervised import Supervised
+
+METHODS: dict[str, type[Method]] = {
+    "supervised": Supervised,
+    "self_training": SelfTraining,
+    "card": Card,
+}

@@ -1,0 +1,78 @@
+"""What a method is: networks, a memory, and stages with pure losses. It knows no files, devices or logs."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from flax import nnx
+from jaxtyping import Array
+
+from carjax.config import Settings
+from carjax.networks.segmenter import Segmenter
+
+Crops: TypeAlias = dict[str, Array]
+"""`image`, uint8 `[b, h, w, 3]`; `valid`, false on padding; and for labelled crops `mask`, `[b, h, w]`."""
+
+Batch: TypeAlias = dict[str, Crops]
+"""Crops from each of a stage's streams."""
+
+Loss: TypeAlias = tuple[Array, dict[str, Array]]
+"""The value to minimise, and scalars to log."""
+
+
+@dataclass
+class Context:
+    """What a loss works with. It is rebuilt from the train state inside every step.
+
+    Attributes:
+        networks: The trained networks. Batch statistics that they update are kept.
+        teacher: The moving average of `networks["segmenter"]`, in a stage that has one.
+        memory: The method's own arrays. What a loss assigns here is there at the next step.
+        step: Counted from 0 in each stage.
+        rngs: Random keys, which depend only on the seed and the step.
+    """
+
+    networks: nnx.Dict
+    teacher: Segmenter | None
+    memory: dict[str, Any]
+    step: Array
+    rngs: nnx.Rngs
+
+    @property
+    def student(self) -> Segmenter:
+        return self.networks["segmenter"]
+
+
+@dataclass(frozen=True)
+class Stage:
+    """Steps that share one loss. Each stage starts its own optimizer and learning-rate schedule.
+
+    Attributes:
+        streams: The crops that the loss needs: `labeled`, `unlabeled` or both.
+        teacher_decay: If given, the stage keeps a teacher, which is then the model that it delivers.
+        pseudo_labels: Named label maps for unlabelled crops, to be scored against hidden masks.
+    """
+
+    name: str
+    steps: int
+    streams: tuple[str, ...]
+    loss: Callable[[Context, Batch], Loss]
+    teacher_decay: float | None = None
+    pseudo_labels: Callable[[Context, Crops], dict[str, Array]] | None = None
+
+
+class Method(ABC):
+    def __init__(self, settings: Settings, classes: int):
+        self.settings, self.classes = settings, classes
+
+    def networks(self, new_segmenter: Callable[[], Segmenter], rngs: nnx.Rngs) -> dict[str, nnx.Module]:
+        """All that is trained. `segmenter` is delivered, and every `Segmenter` gets the pretrained weights."""
+        return {"segmenter": new_segmenter()}
+
+    def initial_memory(self, networks: nnx.Dict) -> dict[str, Any]:
+        return {}
+
+    @abstractmethod
+    def stages(self) -> list[Stage]:
+        """In order. Their steps add up to `train.steps`."""

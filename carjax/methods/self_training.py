@@ -1,0 +1,109 @@
+"""Self-training: after a warm-up on labels, the student learns the labels of its own moving average."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from carjax.config import Settings
+from carjax.methods.base import Batch, Context, Crops, Loss, Stage
+from carjax.methods.supervised import Supervised
+from carjax.networks.segmenter import Segmentation
+from carjax.ops.losses import cross_entropy
+from carjax.ops.views import deinterleave, interleave, paste, random_boxes, random_classes
+from data_pipelines.dataset import IGNORE
+from data_pipelines.errors import UserError
+
+
+class Lesson(NamedTuple):
+    """Images as the student sees them, with labels that mixing moves along with the pixels."""
+
+    images: Array
+    labels: Array
+    reliable_labels: Array
+    """Those of the labels that are true or confident, and `IGNORE` elsewhere."""
+
+
+class SelfTraining(Supervised):
+    def __init__(self, settings: Settings, classes: int):
+        super().__init__(settings, classes)
+        train = settings.train
+        if train.supervised_steps > train.steps:
+            raise UserError(
+                f"train.supervised_steps is {train.supervised_steps}, but train.steps, which includes them, "
+                f"is {train.steps}. Lower the first or raise the second."
+            )
+        if not train.supervised_steps and not train.labeled_weight:
+            raise UserError(
+                "train.supervised_steps and train.labeled_weight are both 0. Raise one to use the labels."
+            )
+
+    def stages(self) -> list[Stage]:
+        train = self.settings.train
+        return [
+            Stage("warm-up", train.supervised_steps, ("labeled",), self.supervised_loss),
+            Stage(
+                "self-training",
+                train.steps - train.supervised_steps,
+                ("labeled", "unlabeled") if train.labeled_weight else ("unlabeled",),
+                self.self_training_loss,
+                teacher_decay=self.settings.self_training.teacher_decay,
+                pseudo_labels=self.pseudo_labels,
+            ),
+        ]
+
+    def ask_teacher(self, context: Context, crops: Crops) -> tuple[Segmentation, Array]:
+        """The teacher's output for the unchanged crops, and its labels."""
+        assert context.teacher is not None
+        output = context.teacher(crops["image"], train=False)
+        return output, jnp.where(crops["valid"], output.pixel_logits.argmax(-1), IGNORE)
+
+    def pseudo_labels(self, context: Context, crops: Crops) -> dict[str, Array]:
+        return {"pseudo_label": self.ask_teacher(context, crops)[1]}
+
+    def self_training_loss(self, context: Context, batch: Batch) -> Loss:
+        _, labels = self.ask_teacher(context, batch["unlabeled"])
+        lessons = self.lessons(context, batch, labels, reliable_labels=labels)
+        return self.segmentation_loss(self.study(context, lessons), lessons)
+
+    def labeled_lesson(self, context: Context, crops: Crops) -> Lesson:
+        mask = crops["mask"].astype(jnp.int32)
+        return Lesson(self.student_view(context, crops), mask, mask)
+
+    def lessons(
+        self, context: Context, batch: Batch, labels: Array, reliable_labels: Array
+    ) -> dict[str, Lesson]:
+        """The student's view of each stream, given the pseudo labels of the unlabelled one."""
+        options, lessons = self.settings.self_training, {}
+        mixed = Lesson(self.student_view(context, batch["unlabeled"]), labels, reliable_labels)
+        if options.cutmix:
+            neighbours = jax.tree.map(lambda x: jnp.roll(x, 1, axis=0), mixed)
+            mixed = paste(random_boxes(context.rngs.mix(), labels.shape), neighbours, mixed)
+        if "labeled" in batch:
+            lessons["labeled"] = labeled = self.labeled_lesson(context, batch["labeled"])
+            if options.paste_labeled:
+                mixed = paste(
+                    random_classes(context.rngs.mix(), labeled.labels, self.classes), labeled, mixed
+                )
+        return lessons | {"unlabeled": mixed}
+
+    def study(self, context: Context, lessons: dict[str, Lesson]) -> Segmentation:
+        """One pass of the student over all the lessons, interleaved."""
+        return context.student(interleave(*(lesson.images for lesson in lessons.values())), train=True)
+
+    def segmentation_loss(self, output: Segmentation, lessons: dict[str, Lesson]) -> Loss:
+        """CARD Eq. 15 on pseudo labels and Eq. 13 on masks."""
+        logits = dict(zip(lessons, deinterleave(output.pixel_logits, len(lessons)), strict=True))
+        total, metrics = jnp.zeros(()), {}
+        if "labeled" in lessons:
+            metrics["supervised_loss"] = cross_entropy(logits["labeled"], lessons["labeled"].labels)
+            total += metrics["supervised_loss"] * (
+                self.settings.train.labeled_weight if len(lessons) > 1 else 1
+            )
+        if "unlabeled" in lessons:
+            weighted = self.settings.self_training.weighted_loss
+            labels = lessons["unlabeled"].labels
+            metrics["unlabeled_loss"] = cross_entropy(logits["unlabeled"], labels, self_weighted=weighted)
+            total += metrics["unlabeled_loss"]
+        return total, metrics

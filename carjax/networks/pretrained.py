@@ -1,0 +1,31 @@
+"""From the `model` settings to an architecture and the weights that it starts with."""
+
+from carjax.config import ModelSettings, choose
+from carjax.networks.segmenter import BACKBONES, PREPROCESSING, Architecture, Segmenter
+from carjax.networks.variables import Blueprint
+from carjax.networks.weight_files import Tensors, read_tensors
+from carjax.networks.weight_import import import_weights, is_caffe_deeplab
+
+
+def load_pretrained(settings: ModelSettings, classes: int) -> tuple[Architecture, Tensors]:
+    """The weights decide the settings that are `auto`, since they work only as they were trained."""
+    backbone = choose(BACKBONES, "model.backbone", settings.backbone)
+    source = backbone.default_weights if settings.weights == "default" else settings.weights
+    tensors = None if source == "none" else read_tensors(source)
+    layout, preprocessing = (
+        ("caffe", "caffe_rgb") if is_caffe_deeplab(tensors or {}) else ("torchvision", "imagenet")
+    )
+    architecture = Architecture(
+        settings.backbone,
+        classes,
+        output_stride=settings.output_stride,
+        layout=layout if settings.layout == "auto" else settings.layout,
+        aspp_branches=settings.aspp_branches,
+        preprocessing=PREPROCESSING[
+            preprocessing if settings.preprocessing == "auto" else settings.preprocessing
+        ],
+    )
+    if tensors is None:
+        return architecture, {}
+    shapes = Blueprint(lambda rngs: Segmenter(architecture, rngs=rngs)).shapes
+    return architecture, import_weights(tensors, shapes, source)

@@ -1,0 +1,44 @@
+"""CARD's correction of pseudo labels. The vote is attention: embeddings ask, probabilities answer."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+from carjax.ops.attention import attend
+from carjax.ops.normalization import unit_vectors
+
+_NO_SAY = -1e30
+
+
+def vote(
+    embeddings: Float[Array, "b n d"],
+    voter_embeddings: Float[Array, "b m d"],
+    voter_probabilities: Float[Array, "b m classes"],
+    may_vote: Bool[Array, "b m"],
+    *,
+    temperature: float = 1.0,
+    class_balanced: bool = False,
+) -> Float[Array, "b n classes"]:
+    """CARD Eq. 10 and the sum in Eq. 11, `sum_j softmax_j(cos(f_i, f_j) / temperature) * p_j`, per image.
+
+    The defaults are the paper's, under which a large class outvotes a closer, smaller one.
+    `class_balanced` divides each voter's weight by the number of voters of its class in the image.
+    An image with no voters gets zeros.
+    """
+    bias = jnp.where(may_vote, 0, _NO_SAY)
+    if class_balanced:
+        members = jax.nn.one_hot(voter_probabilities.argmax(-1), voter_probabilities.shape[-1])
+        sizes = jnp.sum(members * may_vote[..., None], 1, keepdims=True)
+        bias -= jnp.log(jnp.maximum(jnp.sum(members * sizes, -1), 1))
+    queries, keys = (unit_vectors(x).astype(x.dtype) for x in (embeddings, voter_embeddings))
+    values = voter_probabilities * may_vote[..., None]
+    return attend(queries, keys, values, scale=1 / temperature, key_bias=bias)
+
+
+def correct_labels(
+    probabilities: Float[Array, "*pixels classes"],
+    votes: Float[Array, "*pixels classes"],
+    noisy: Bool[Array, "*pixels"],
+) -> Int[Array, "*pixels"]:
+    """CARD Eq. 11 and 12: the best class of `p + votes` where `noisy`, and of `p` elsewhere."""
+    return jnp.argmax(probabilities + noisy[..., None] * votes, -1)

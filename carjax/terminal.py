@@ -1,0 +1,70 @@
+"""What the commands show. Results go to standard output; progress and messages go to standard error."""
+
+import logging
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+from rich.table import Table
+
+from data_pipelines.errors import UserError
+
+# Without markup, so that a class or file named "[red]" stays text.
+_messages = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+def say(message: str) -> None:
+    _messages.print(message)
+
+
+def progress_bar() -> Progress:
+    columns = (
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        MofNCompleteColumn(),
+        TimeRemainingColumn(),
+    )
+    return Progress(
+        *columns, console=_messages, transient=True, disable=not _messages.is_terminal, refresh_per_second=2
+    )
+
+
+def percent(value: float | None) -> str:
+    return "n/a" if value is None else f"{value:.2f}"
+
+
+def print_scores(results: dict[str, Any]) -> None:
+    table = Table("Class")
+    table.add_column("IoU", justify="right")
+    for name, iou in results["per_class_iou"].items():
+        table.add_row(name, percent(iou))
+    console = Console(markup=False, highlight=False, emoji=False)
+    console.print(table)
+    console.print(
+        f"mIoU {percent(results['miou'])}, pixel accuracy {percent(results['pixel_accuracy'])}, "
+        f"on {results['images']} images of {results['dataset']} {results['split']}"
+    )
+
+
+class _Warnings(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        say(f"Warning: {record.getMessage()}")
+
+
+@contextmanager
+def as_command() -> Iterator[None]:
+    """Shows our warnings plainly, and ends a user's mistake with one message and exit status 2."""
+    for package in ("carjax", "data_pipelines"):
+        logger = logging.getLogger(package)
+        logger.handlers, logger.propagate = [_Warnings(logging.WARNING)], False
+    try:
+        yield
+    except (UserError, PermissionError, NotADirectoryError) as error:
+        say(f"Error: {error}")
+        sys.exit(2)
+    except KeyboardInterrupt:
+        say("Interrupted.")
+        sys.exit(130)

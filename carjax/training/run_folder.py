@@ -1,0 +1,101 @@
+"""A run's folder: its layout, and the guards that keep one experiment from overwriting another."""
+
+import dataclasses
+import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+import carjax
+from carjax.config import Settings, walk
+from carjax.formats import read_json, write_json, write_text
+from data_pipelines.errors import UserError
+from data_pipelines.splits import Partition
+
+_LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "grain", "numpy", "pillow")
+# These leave the weights as they are. The first ones only locate data, which is compared by its names.
+_FREE_ON_RESUME = ("data.name", "data.root", "data.labeled", "train.log_every", "eval.", "checkpoint.")
+
+
+class RunFolder:
+    def __init__(self, path: str | Path):
+        if "://" in str(path):
+            raise UserError(f"{path} is not on a local or mounted disk. Give a folder that is.")
+        self.path = Path(path).expanduser()
+        self.config = self.path / "config.json"
+        self.labeled = self.path / "labeled.txt"
+        self.metrics = self.path / "metrics.jsonl"
+        self.results = self.path / "results.json"
+        self.checkpoints = self.path / "checkpoints"
+        self.model = self.path / "model"
+        self.preview = self.path / "preview.png"
+        self.report = self.path / "report.html"
+        self._lock = self.path / ".lock"
+
+    def is_run(self) -> bool:
+        return self.labeled.is_file() and self.checkpoints.is_dir()
+
+    @contextmanager
+    def claim(self) -> Iterator[None]:
+        """Makes the folder if need be, and keeps other runs out of it."""
+        has_content = self.path.is_file() or any(path != self._lock for path in self.path.glob("*"))
+        if has_content and not self.is_run():
+            raise UserError(f"{self.path} is not empty and is not a carjax run. Choose another --workdir.")
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            lock = filelock.FileLock(self._lock).acquire(blocking=False)
+        except filelock.Timeout:
+            raise UserError(
+                f"Another run is using {self.path}. Stop it, or choose another --workdir."
+            ) from None
+        with lock:
+            self.checkpoints.mkdir(exist_ok=True)
+            self.labeled.touch()
+            yield
+
+    def record(self, settings: Settings, partition: Partition) -> None:
+        """Writes what is needed to repeat the run."""
+        versions = {"carjax": carjax.__version__} | {name: version(name) for name in _LIBRARIES}
+        write_text(self.labeled, "".join(f"{record.name}\n" for record in partition.labeled))
+        write_json(
+            self.config,
+            {
+                "settings": dataclasses.asdict(settings),
+                "data": _fingerprints(partition),
+                "versions": versions,
+            },
+        )
+
+    def settings(self) -> Settings:
+        return Settings.of(read_json(self.config)["settings"])
+
+    def check_same_experiment(self, settings: Settings, partition: Partition) -> None:
+        stored = read_json(self.config)
+        before = {name: value for name, value, _ in walk(self.settings())}
+        changes = [
+            f"{name} was {before[name]!r} and is now {value!r}"
+            for name, value, _ in walk(settings)
+            if value != before[name] and not name.startswith(_FREE_ON_RESUME)
+        ]
+        changes += [
+            f"the {name} images differ (data.root, data.labeled)"
+            for name, fingerprint in _fingerprints(partition).items()
+            if fingerprint != stored["data"][name]
+        ]
+        if changes:
+            raise UserError(
+                f"{self.path} holds another experiment: {'; '.join(changes)}. "
+                "Restore those settings to resume it, or choose another --workdir."
+            )
+
+
+def _fingerprints(partition: Partition) -> dict[str, Any]:
+    pools = {"labeled": partition.labeled, "unlabeled": partition.unlabeled}
+    return {
+        name: hashlib.sha256("\n".join(record.name for record in records).encode()).hexdigest()
+        for name, records in pools.items()
+    }

@@ -1,0 +1,120 @@
+"""The pure functions of training: the first state, the start of a stage, and the step."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from flax import nnx
+from jaxtyping import Array
+
+from carjax import hardware
+from carjax.methods.base import Batch, Context, Crops, Method, Stage
+from carjax.networks.segmenter import Architecture, Segmenter
+from carjax.networks.variables import Arrays, Blueprint, Variables, variables_of
+from carjax.training.optimizer import make_optimizer
+from carjax.training.state import TrainState
+
+Step = Callable[[TrainState, Batch], tuple[TrainState, dict[str, Array]]]
+
+
+class Trainer:
+    """Compiles a method for all devices: each holds the whole state and a share of the batch."""
+
+    def __init__(self, method: Method, architecture: Architecture):
+        self.method, self.settings = method, method.settings
+        self.replicated, self.divided = hardware.shardings()
+        build = partial(Segmenter, architecture, dtype=hardware.compute_dtype(self.settings.train.precision))
+        self.segmenter = Blueprint(lambda rngs: build(rngs=rngs))
+        self.networks = Blueprint(lambda rngs: nnx.Dict(method.networks(partial(build, rngs=rngs), rngs)))
+
+    def initial_state(self, pretrained: Mapping[str, np.ndarray]) -> TrainState:
+        """The state before the first stage. `pretrained` goes into every segmenter."""
+        names = [name for name, network in self.networks.abstract.items() if isinstance(network, Segmenter)]
+        given = {f"{name}/{path}": array for name in names for path, array in pretrained.items()}
+
+        def initialize(seed: Array) -> TrainState:
+            weights_key, steps_key = jax.random.split(jax.random.key(seed))
+            networks = self.networks.build(nnx.Rngs(weights_key))
+            # XLA drops the random draws that are not returned, which saves most of the compilation.
+            drawn = ({p: x for p, x in arrays.items() if p not in given} for arrays in variables_of(networks))
+            memory = self.method.initial_memory(networks)
+            return TrainState(
+                jnp.zeros((), jnp.int32), jax.random.key_data(steps_key), Variables(*drawn), memory
+            )
+
+        state = jax.jit(initialize, out_shardings=self.replicated)(self.settings.seed)
+        filled = (
+            {path: given[path] if path in given else drawn[path] for path in shapes}
+            for shapes, drawn in zip(self.networks.shapes, state.networks, strict=True)
+        )
+        return state._replace(networks=jax.device_put(Variables(*filled), self.replicated))
+
+    def enter(self, stage: Stage, state: TrainState) -> TrainState:
+        """Restarts the count and the optimizer, and copies the student if the stage needs a teacher."""
+
+        def fresh_parts(networks: Variables, seed: Array) -> dict[str, object]:
+            teacher = (
+                None if stage.teacher_decay is None else jax.tree.map(jnp.copy, networks.under("segmenter"))
+            )
+            return {
+                "step": jnp.zeros((), jnp.int32),
+                "seed": jax.random.key_data(jax.random.split(jax.random.wrap_key_data(seed))[1]),
+                "teacher": teacher,
+                "optimizer": self._optimizer(stage).init(networks.params),
+            }
+
+        return state._replace(
+            **jax.jit(fresh_parts, out_shardings=self.replicated)(state.networks, state.seed)
+        )
+
+    def step(self, stage: Stage) -> Step:
+        """The stage's jitted step. It consumes the state that it is given."""
+        optimizer = self._optimizer(stage)
+
+        def loss(params: Arrays, state: TrainState, batch: Batch) -> tuple[Array, tuple]:
+            context = self._context(state._replace(networks=state.networks._replace(params=params)))
+            value, metrics = stage.loss(context, batch)
+            return value, ({"loss": value} | metrics, variables_of(context.networks).stats, context.memory)
+
+        def train_step(state: TrainState, batch: Batch) -> tuple[TrainState, dict[str, Array]]:
+            params = state.networks.params
+            grads, (metrics, stats, memory) = jax.grad(loss, has_aux=True)(params, state, batch)
+            updates, optimizer_state = optimizer.update(grads, state.optimizer, params)
+            networks = Variables(optax.apply_updates(params, updates), stats)
+            teacher = state.teacher
+            if stage.teacher_decay is not None:
+                teacher = optax.incremental_update(
+                    networks.under("segmenter"), teacher, 1 - stage.teacher_decay
+                )
+            return TrainState(state.step + 1, state.seed, networks, memory, teacher, optimizer_state), metrics
+
+        return jax.jit(
+            train_step,
+            in_shardings=(self.replicated, self.divided),
+            out_shardings=self.replicated,
+            donate_argnums=0,
+        )
+
+    def labeler(self, stage: Stage) -> Callable[[TrainState, Crops], dict[str, Array]] | None:
+        """The stage's jitted `pseudo_labels`, which leaves the state as it is."""
+        if (pseudo_labels := stage.pseudo_labels) is None:
+            return None
+        return jax.jit(
+            lambda state, crops: pseudo_labels(self._context(state), crops),
+            in_shardings=(self.replicated, self.divided),
+        )
+
+    def _optimizer(self, stage: Stage) -> optax.GradientTransformation:
+        return make_optimizer(self.settings.optimizer, stage.steps)
+
+    def _context(self, state: TrainState) -> Context:
+        return Context(
+            networks=self.networks.bind(state.networks),
+            teacher=state.teacher and self.segmenter.bind(state.teacher),
+            memory=dict(state.memory),
+            step=state.step,
+            rngs=nnx.Rngs(jax.random.fold_in(jax.random.wrap_key_data(state.seed), state.step)),
+        )

@@ -1,0 +1,32 @@
+"""Opening a model from an export or from a run."""
+
+from pathlib import Path
+
+from carjax import hardware
+from carjax.inference.model import Model
+from carjax.inference.model_files import is_model, read_model
+from carjax.training.run_folder import RunFolder
+from data_pipelines.errors import UserError
+
+
+def load(model: str | Path, step: int | None = None) -> Model:
+    """Opens an exported model, or a run, finished or not: its latest checkpoint, or that of `step`."""
+    hardware.prepare()
+    run = RunFolder(model)
+    if is_model(run.path):
+        if step is not None:
+            raise UserError(
+                f"{model} is an exported model, which has no steps. Give its run, or leave out the step."
+            )
+        return read_model(run.path)
+    if step is None and is_model(run.model):
+        return read_model(run.model)
+    if not run.is_run():
+        problem = "is neither an exported model nor a run" if run.path.exists() else "does not exist"
+        raise UserError(f"{model} {problem}. Give a folder that holds model.json, or a run's --workdir.")
+
+    # Importing Orbax takes seconds, which an exported model need not wait for.
+    from carjax.training.checkpoints import Checkpoints
+
+    with Checkpoints(run.checkpoints) as checkpoints:
+        return checkpoints.model(step)

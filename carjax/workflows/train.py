@@ -1,0 +1,117 @@
+"""A whole experiment: check, train or resume, export, score and report."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import jax
+from ml_collections import ConfigDict
+
+from carjax import hardware, terminal
+from carjax.config import Settings, choose
+from carjax.formats import write_json
+from carjax.inference.description import Description
+from carjax.inference.model import Model
+from carjax.inference.model_files import is_model, write_model
+from carjax.methods import METHODS
+from carjax.networks.pretrained import load_pretrained
+from carjax.training.checkpoints import Checkpoints
+from carjax.training.loop import Loop, restore
+from carjax.training.metrics_log import MetricsLog
+from carjax.training.run_folder import RunFolder
+from carjax.training.step import Trainer
+from carjax.workflows.evaluate import score
+from carjax.workflows.report import write_report
+from data_pipelines.checks import check_partition
+from data_pipelines.dataset import Dataset, Record, even_sample
+from data_pipelines.errors import UserError
+from data_pipelines.sources import open_dataset
+from data_pipelines.splits import Partition, partition
+
+
+def run_experiment(config: ConfigDict, workdir: str | Path) -> dict[str, Any]:
+    """Trains, or resumes the run in `workdir`, and returns the content of its `results.json`."""
+    hardware.prepare()
+    settings, run = Settings.of(config), RunFolder(workdir)
+    dataset = open_dataset(settings.data.root, settings.data.name)
+    records = partition(dataset, settings.data.labeled, settings.data.fold)
+    settings = _resolve(settings, records)
+    method = choose(METHODS, "method", settings.method)(settings, len(dataset.classes))
+    split, scored = _scored_records(settings, dataset, records)
+    check_partition(records, scored)
+
+    with run.claim(), Checkpoints(run.checkpoints, settings.checkpoint.keep) as checkpoints:
+        if checkpoints.steps:
+            run.check_same_experiment(settings, records)
+            done, seconds, description, _ = checkpoints.about()
+            trainer = Trainer(method, description.architecture)
+            state = restore(trainer, checkpoints, done)
+        elif is_model(run.model):
+            raise UserError(f"{run.path} holds a finished model but no checkpoint. Choose another --workdir.")
+        else:
+            architecture, weights = load_pretrained(settings.model, len(dataset.classes))
+            done, seconds, description = (
+                0,
+                0.0,
+                Description(architecture, dataset.classes, settings.train.precision),
+            )
+            trainer = Trainer(method, architecture)
+            state = trainer.initial_state(weights)
+            del weights
+        run.record(settings, records)
+        _announce(settings, dataset, records, run, done)
+        # A fault in scoring shows now, and not after the training.
+        score(Model(description, state.delivered), dataset, split, scored[: jax.device_count()])
+
+        with MetricsLog(run.metrics, done) as log:
+            state, seconds = Loop(trainer, records, description, checkpoints, log).run(state, done, seconds)
+
+        model = Model(description, state.delivered)
+        if not is_model(run.model):
+            write_model(model, run.model)
+        results = {
+            "method": settings.method,
+            "steps": settings.train.steps,
+            "seconds": seconds,
+            "devices": jax.device_count(),
+            "device_kind": jax.devices()[0].device_kind,
+        } | score(model, dataset, split, scored)
+        write_json(run.results, results)
+        write_report(run, model, scored)
+    return results
+
+
+def _resolve(settings: Settings, records: Partition) -> Settings:
+    """Settles what depends on the data and on the devices."""
+    train = settings.train
+    if train.batch_size % jax.device_count():
+        raise UserError(
+            f"train.batch_size is {train.batch_size}. Make it a multiple of the {jax.device_count()} devices."
+        )
+    if not train.steps:
+        images = len(records.unlabeled or records.labeled)
+        train = replace(train, steps=train.supervised_steps + -(-train.epochs * images // train.batch_size))
+    if not records.unlabeled and settings.method in METHODS.keys() - {"supervised"}:
+        logging.getLogger(__name__).warning(
+            "Every image is labelled (data.labeled), so the method is `supervised`."
+        )
+        settings = replace(settings, method="supervised")
+    return replace(settings, train=train)
+
+
+def _scored_records(settings: Settings, dataset: Dataset, records: Partition) -> tuple[str, Sequence[Record]]:
+    split = dataset.scored_split if settings.eval.split == "default" else settings.eval.split
+    scored = choose({**dataset.splits, "hidden": records.hidden}, "eval.split", split)
+    return split, even_sample(scored, settings.eval.limit or len(scored))
+
+
+def _announce(settings: Settings, dataset: Dataset, records: Partition, run: RunFolder, done: int) -> None:
+    dtype = jax.numpy.dtype(hardware.compute_dtype(settings.train.precision))
+    terminal.say(
+        f"{settings.method} with {settings.model.backbone} on {dataset.name}: {len(records.labeled)} labelled and "
+        f"{len(records.unlabeled)} unlabelled images, {settings.train.steps} steps, {dtype} on "
+        f"{jax.device_count()} x {jax.devices()[0].device_kind}."
+    )
+    terminal.say(f"Resuming {run.path} after step {done}." if done else f"Writing to {run.path}.")

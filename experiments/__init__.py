@@ -1,0 +1,1 @@
+"""The entry point for training, and one config for each experiment."""

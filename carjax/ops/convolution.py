@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from carjax.ops.matmul import product, product_over_rows, transpose
+from carjax.ops.matmul import materialize, product, product_over_rows, transpose
 
 
 @partial(jax.jit, static_argnames=("stride", "dilation"))
@@ -100,14 +100,19 @@ def _split_axes(taps: _Taps, kernel: Array) -> tuple[tuple[int, ...], tuple[int,
     return (2,), (1,)
 
 
-def _kernel_matrix(kernel: Array, unfolded: tuple[int, ...], folded: tuple[int, ...]) -> Array:
-    """Lays the kernel out as `[unfolded taps * c, folded taps * o]`."""
+def _arrange(kernel: Array, unfolded: tuple[int, ...], folded: tuple[int, ...]) -> Array:
+    """Lays the kernel out as `[unfolded taps * c, folded taps, o]`."""
     before, after = [axis - 1 for axis in unfolded], [axis - 1 for axis in folded]
     if not before and not after:
-        return kernel[0, 0]
+        return kernel[0, 0, :, None]
     # Folding scatters where unfolding gathers, which reverses the taps.
     arranged = jnp.flip(kernel, after).transpose(*before, 2, *after, 3)
-    return arranged.reshape(-1, kernel.shape[0] ** len(after) * kernel.shape[3])
+    return arranged.reshape(-1, kernel.shape[0] ** len(after), kernel.shape[3])
+
+
+def _as_matrix(arranged: Array, dtype: jnp.dtype) -> Array:
+    # Fused with the reshape, the rearrangement would not be vectorised.
+    return materialize(arranged.astype(dtype)).reshape(len(arranged), -1)
 
 
 def _rows(x: Array) -> Array:
@@ -117,18 +122,18 @@ def _rows(x: Array) -> Array:
 def _as_products(taps: _Taps, x: Array, kernel: Array) -> Array:
     unfolded, folded = _split_axes(taps, kernel)
     patches = _unfold(taps, x, unfolded)
-    result = product(_rows(patches), _kernel_matrix(kernel, unfolded, folded).astype(x.dtype))
+    result = product(_rows(patches), _as_matrix(_arrange(kernel, unfolded, folded), x.dtype))
     return _fold(taps, result.reshape(*patches.shape[:3], -1), folded, patches.shape)
 
 
 def _as_products_backward(taps: _Taps, x: Array, kernel: Array, grad: Array) -> tuple[Array, Array]:
     unfolded, folded = _split_axes(taps, kernel)
-    matrix, matrix_to_kernel = jax.vjp(lambda kernel: _kernel_matrix(kernel, unfolded, folded), kernel)
+    arranged, arrange_back = jax.vjp(lambda kernel: _arrange(kernel, unfolded, folded), kernel)
     patches = _unfold(taps, x, unfolded)
     grad = _rows(_unfold(taps, grad.astype(x.dtype), folded))
-    grad_patches = product(grad, transpose(matrix.astype(x.dtype))).reshape(patches.shape)
-    grad_matrix = product_over_rows(_rows(patches), grad).astype(kernel.dtype)
-    return _fold(taps, grad_patches, unfolded, x.shape).astype(x.dtype), *matrix_to_kernel(grad_matrix)
+    grad_patches = product(grad, transpose(_as_matrix(arranged, x.dtype))).reshape(patches.shape)
+    grad_arranged = product_over_rows(_rows(patches), grad).reshape(arranged.shape).astype(kernel.dtype)
+    return _fold(taps, grad_patches, unfolded, x.shape).astype(x.dtype), *arrange_back(grad_arranged)
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(0,))

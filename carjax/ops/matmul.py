@@ -18,10 +18,11 @@ def transpose(x: Float[Array, "*batch m n"]) -> Float[Array, "*batch n m"]:
 
 def _transposed_copy(x: Array) -> Array:
     # Fenced on both sides: fused with its producer, a transposition runs five times slower.
-    return _in_row_order(_in_row_order(x).mT)
+    return materialize(materialize(x).mT)
 
 
-def _in_row_order(x: Array) -> Array:
+def materialize(x: Array) -> Array:
+    """Makes XLA write `x` out in row order here, rather than fuse it with what comes next."""
     row_order = Layout(tuple(range(x.ndim)))
     return with_layout_constraint(lax.optimization_barrier(with_layout_constraint(x, row_order)), row_order)
 

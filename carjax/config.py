@@ -225,3 +225,25 @@ def _build(kind: Any, values: Mapping[str, Any]) -> Any:
         return tuple(value) if isinstance(default, tuple) else value
 
     return kind(**{name: convert(getattr(kind, name), value) for name, value in values.items()})
+
+
+def as_markdown() -> str:
+    """The content of `docs/settings.md`."""
+    rows = [
+        f"| `{name}` | `{value}` | {about['meaning']} | {about['rule'].text if about['rule'] else ''} |"
+        for name, value, about in walk(Settings())
+    ]
+    return "\n".join(
+        [
+            "# Settings\n",
+            "Change one in a config file, or with a flag such as `--config.data.crop='(97, 97)'`.",
+            "Equations are CARD's. `make docs` writes this page from `carjax/config.py`.\n",
+            "| Key | Default | Meaning | Allowed |",
+            "|---|---|---|---|",
+            *rows,
+        ]
+    )
+
+
+if __name__ == "__main__":
+    print(as_markdown())

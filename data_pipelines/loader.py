@@ -57,7 +57,7 @@ def read_records(records: Sequence[Record]) -> Generator[tuple[Record, Image, Ma
 def fixed_batches(
     records: Sequence[Record], *, cropping: Cropping, batch_size: int, count: int
 ) -> list[Example]:
-    """The same crops every time, about `count` of them, for scores that follow a run. Damaged records are left out."""
+    """About `count` crops with masks, the same every time. A damaged record gives one that is all ignored."""
     spread = even_sample(records, count)
 
     def crop(index: int) -> Example:

@@ -13,3 +13,8 @@ def real_data():
     if not os.environ.get("CARJAX_TEST_DATA"):
         pytest.skip("CARJAX_TEST_DATA does not name a folder with camvid/, voc/ and splits/")
     return Path(os.environ["CARJAX_TEST_DATA"]).resolve()
+
+
+def pytest_configure(config):
+    # Tests share compiled programs with each other and with their subprocesses, but not with the user's runs.
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = str(config.rootpath / ".pytest_cache" / "xla")

@@ -42,7 +42,7 @@ class Model:
         return map(self.predict, frames)
 
     def predict_all(self, tagged: Iterable[tuple[Tag, Picture]]) -> Iterator[tuple[Tag, Mask]]:
-        """Predicts on all devices, one picture each. Pictures wait for others of their size, hence the tags."""
+        """Predicts one picture on each device. Pictures wait for others of their size, hence the tags."""
         waiting: dict[tuple[int, ...], list[tuple[Tag, Image]]] = defaultdict(list)
         for tag, picture in tagged:
             image = _as_image(picture)
@@ -94,7 +94,7 @@ def _as_image(picture: Picture) -> Image:
     image = read_image(os.fspath(picture)) if isinstance(picture, str | os.PathLike) else np.asarray(picture)
     if image.dtype != np.uint8 or image.ndim != 3 or image.shape[2] != 3 or not image.size:
         raise UserError(
-            f"A picture is a path or a uint8 RGB array [height, width, 3], not {image.dtype} {list(image.shape)}."
+            f"Give a path or a uint8 RGB array [height, width, 3], not {image.dtype} {list(image.shape)}."
         )
     if image.shape[0] * image.shape[1] > MAX_PIXELS:
         raise UserError(

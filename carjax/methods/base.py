@@ -67,7 +67,7 @@ class Method(ABC):
         self.settings, self.classes = settings, classes
 
     def networks(self, new_segmenter: Callable[[], Segmenter], rngs: nnx.Rngs) -> dict[str, nnx.Module]:
-        """All that is trained. `segmenter` is delivered, and every `Segmenter` gets the pretrained weights."""
+        """All that is trained. `segmenter` is delivered, and each `Segmenter` gets pretrained weights."""
         return {"segmenter": new_segmenter()}
 
     def initial_memory(self, networks: nnx.Dict) -> dict[str, Any]:

@@ -26,7 +26,7 @@ def update_bank(
 
 
 def noisy_percentile(step: Integer[Array, ""], total: int, upper: int) -> Integer[Array, ""]:
-    """CARD Eq. 7, `ceil(b / 10 * t / T) * 10` with `t = step + 1`: from 10 up to `b = upper` in equal phases."""
+    """CARD Eq. 7, `ceil(b / 10 * t / T) * 10` with `t = step + 1`: from 10 to `upper` in equal phases."""
     return -(-(upper // 10) * (step + 1) // total) * 10
 
 

@@ -76,7 +76,7 @@ def _unfold(taps: _Taps, x: Array, axes: tuple[int, ...]) -> Array:
 
 
 def _fold(taps: _Taps, x: Array, axes: tuple[int, ...], shape: tuple[int, ...]) -> Array:
-    """The transpose of `_unfold`: adds each tap's channels back where they came from in an array of `shape`."""
+    """The transpose of `_unfold`: adds each tap's channels back to their place in an array of `shape`."""
     for axis in axes:
         spare, width = shape[axis] - (x.shape[axis] - 1) * taps.stride - 1, x.shape[-1] // taps.size
         parts = []

@@ -23,8 +23,8 @@ def evaluate(
     dataset = open_dataset(str(data), "scenes" if data == "scenes" else "auto")
     if dataset.classes.names != loaded.classes.names:
         raise UserError(
-            f"{model} predicts {some_of(loaded.classes.names)}, but {data} has {some_of(dataset.classes.names)}. "
-            "Give the dataset that the model was trained on."
+            f"{model} predicts {some_of(loaded.classes.names)}, but {data} has "
+            f"{some_of(dataset.classes.names)}. Give the dataset that the model was trained on."
         )
     split = split or dataset.scored_split
     return score(loaded, dataset, split, choose(dataset.splits, "--split", split))

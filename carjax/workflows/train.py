@@ -110,8 +110,8 @@ def _scored_records(settings: Settings, dataset: Dataset, records: Partition) ->
 def _announce(settings: Settings, dataset: Dataset, records: Partition, run: RunFolder, done: int) -> None:
     dtype = jax.numpy.dtype(hardware.compute_dtype(settings.train.precision))
     terminal.say(
-        f"{settings.method} with {settings.model.backbone} on {dataset.name}: {len(records.labeled)} labelled and "
-        f"{len(records.unlabeled)} unlabelled images, {settings.train.steps} steps, {dtype} on "
-        f"{jax.device_count()} x {jax.devices()[0].device_kind}."
+        f"{settings.method} with {settings.model.backbone} on {dataset.name}: "
+        f"{len(records.labeled)} labelled and {len(records.unlabeled)} unlabelled images, "
+        f"{settings.train.steps} steps, {dtype} on {jax.device_count()} x {jax.devices()[0].device_kind}."
     )
     terminal.say(f"Resuming {run.path} after step {done}." if done else f"Writing to {run.path}.")

@@ -1,0 +1,48 @@
+import subprocess
+import sys
+
+import pytest
+
+from carjax.config import Settings
+from experiments import card_camvid_small, card_cityscapes, card_voc, demo
+
+
+@pytest.mark.parametrize("experiment", [demo, card_camvid_small, card_voc, card_cityscapes])
+def test_a_config_defaults_to_card_with_the_backbones_own_weights(experiment):
+    settings = Settings.of(experiment.get_config())
+    assert (settings.method, settings.model.weights, settings.card.vote) == ("card", "default", "balanced")
+
+
+@pytest.mark.parametrize(("experiment", "crop"), [(card_voc, (321, 321)), (card_cityscapes, (256, 512))])
+def test_the_paper_form_has_the_papers_numbers(experiment, crop):
+    settings = Settings.of(experiment.get_config("paper"))
+    train, optimizer, card = settings.train, settings.optimizer, settings.card
+    assert (settings.model.backbone, settings.data.crop, settings.data.scales) == ("resnet101", crop, (1, 1))
+    assert (train.supervised_steps, train.epochs, train.batch_size, train.labeled_weight) == (
+        10_000,
+        40,
+        8,
+        0,
+    )
+    assert (optimizer.name, optimizer.learning_rate, optimizer.weight_decay) == ("sgd", 1e-3, 5e-4)
+    assert (card.vote, card.noisy_percentile, card.progressive) == ("printed", 60, True)
+    assert settings.self_training.teacher_decay == 0.999
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ([], "Usage"),
+        (["--config=experiments/nothing.py"], "experiments/nothing.py"),
+        (["--config=experiments/card_voc.py:papre"], "no form 'papre'"),
+        (["--config=experiments/demo.py", "--config.train.stpes=5"], "stpes"),
+        (["--config=experiments/demo.py", "--config.train.steps=many"], "many"),
+        (["--config=experiments/card_voc.py", "--config.data.root=nowhere"], "data.root"),
+    ],
+)
+def test_a_mistake_ends_with_one_message(pytestconfig, flags, message):
+    command = [sys.executable, "-m", "experiments.main", *flags]
+    output = subprocess.run(command, cwd=pytestconfig.rootpath, capture_output=True, text=True)
+    assert output.returncode == 2
+    assert message in output.stderr
+    assert "Traceback" not in output.stderr

@@ -87,6 +87,11 @@ class TrainSettings:
         "Weight of the labelled loss after the labels-only steps. At 0 that pass is not run.",
         NOT_NEGATIVE,
     )
+    class_balance: float = setting(
+        0.5,
+        "A class's loss is weighted by its share of the labelled pixels to minus this power.",
+        between(0, 1),
+    )
     precision: str = setting(
         "auto",
         "Of products and activations; weights stay float32. `auto` is bfloat16 where the hardware has it.",
@@ -114,7 +119,11 @@ class OptimizerSettings:
 class SelfTrainingSettings:
     teacher_decay: float = setting(0.99, "The teacher is the student's moving average.", between(0, 1))
     weighted_loss: bool = setting(True, "Weights a pseudo label by the student's confidence (Eq. 15 and 16).")
-    cutmix: bool = setting(True, "Pastes a box from another unlabelled crop into each one.")
+    mix: str = setting(
+        "classmix",
+        "What is pasted into each unlabelled crop from the next: half its classes, a box, or nothing.",
+        one_of("classmix", "cutmix", "none"),
+    )
     paste_labeled: bool = setting(
         True, "Pastes half the classes of a labelled crop into each unlabelled one."
     )

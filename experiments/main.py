@@ -19,14 +19,16 @@ WORKDIR = flags.DEFINE_string("workdir", None, "The run's folder.")
 def parse_flags(argv: list[str]) -> tuple[ConfigDict, str]:
     try:
         _, *extra = flags.FLAGS(argv)
+        # A file that is missing raises only when its config is first used.
+        config = CONFIG.value if CONFIG.value is None else CONFIG.value.lock()
     # ml_collections lets the errors of a mistyped file, setting or value through as they are.
     except (flags.Error, OSError, AttributeError, LookupError, TypeError, ValueError, SyntaxError) as error:
         raise carjax.UserError(f"{error}\n{USAGE}") from error
-    if CONFIG.value is None or extra:
+    if config is None or extra:
         raise carjax.UserError(USAGE)
     file, _, variant = config_flags.get_config_filename(flags.FLAGS["config"]).partition(":")
     name = "_".join(filter(None, [Path(file).stem, Path(variant).name]))
-    return CONFIG.value, WORKDIR.value or f"runs/{name}"
+    return config, WORKDIR.value or f"runs/{name}"
 
 
 def main() -> None:

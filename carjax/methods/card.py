@@ -44,7 +44,8 @@ class Card(SelfTraining):
         return {"segmenter": segmenter, "relation": relation}
 
     def initial_memory(self, networks: nnx.Dict) -> dict[str, Any]:
-        card, memory = self.settings.card, {"confidences": empty_bank(self.classes)}
+        card = self.settings.card
+        memory = super().initial_memory(networks) | {"confidences": empty_bank(self.classes)}
         # Without the labelled pass, nothing would keep these embeddings up to date.
         if card.vote == "balanced" and card.labeled_voters and self.settings.train.labeled_weight:
             memory["voters"] = ClassQueues.empty(
@@ -110,7 +111,7 @@ class Card(SelfTraining):
 
     def _student_loss(self, context: Context, lessons: dict[str, Lesson]) -> Loss:
         output = self.study(context, lessons)
-        loss, metrics = self.segmentation_loss(output, lessons)
+        loss, metrics = self.segmentation_loss(context, output, lessons)
         relation = context.networks["relation"]
         # CARNet adapts to the encoder and passes it no gradient.
         embeddings = relation(lax.stop_gradient(output.levels), train=True)

@@ -65,7 +65,7 @@ class SelfTraining(Supervised):
     def self_training_loss(self, context: Context, batch: Batch) -> Loss:
         _, labels = self.ask_teacher(context, batch["unlabeled"])
         lessons = self.lessons(context, batch, labels, reliable_labels=labels)
-        return self.segmentation_loss(self.study(context, lessons), lessons)
+        return self.segmentation_loss(context, self.study(context, lessons), lessons)
 
     def labeled_lesson(self, context: Context, crops: Crops) -> Lesson:
         mask = crops["mask"].astype(jnp.int32)
@@ -77,9 +77,13 @@ class SelfTraining(Supervised):
         """The student's view of each stream, given the pseudo labels of the unlabelled one."""
         options, lessons = self.settings.self_training, {}
         mixed = Lesson(self.student_view(context, batch["unlabeled"]), labels, reliable_labels)
-        if options.cutmix:
+        if options.mix != "none":
             neighbours = jax.tree.map(lambda x: jnp.roll(x, 1, axis=0), mixed)
-            mixed = paste(random_boxes(context.rngs.mix(), labels.shape), neighbours, mixed)
+            if options.mix == "classmix":
+                region = random_classes(context.rngs.mix(), neighbours.labels, self.classes)
+            else:
+                region = random_boxes(context.rngs.mix(), labels.shape)
+            mixed = paste(region, neighbours, mixed)
         if "labeled" in batch:
             lessons["labeled"] = labeled = self.labeled_lesson(context, batch["labeled"])
             if options.paste_labeled:
@@ -92,18 +96,23 @@ class SelfTraining(Supervised):
         """One pass of the student over all the lessons, interleaved."""
         return context.student(interleave(*(lesson.images for lesson in lessons.values())), train=True)
 
-    def segmentation_loss(self, output: Segmentation, lessons: dict[str, Lesson]) -> Loss:
+    def segmentation_loss(self, context: Context, output: Segmentation, lessons: dict[str, Lesson]) -> Loss:
         """CARD Eq. 15 on pseudo labels and Eq. 13 on masks."""
         logits = dict(zip(lessons, deinterleave(output.pixel_logits, len(lessons)), strict=True))
         total, metrics = jnp.zeros(()), {}
         if "labeled" in lessons:
-            metrics["supervised_loss"] = cross_entropy(logits["labeled"], lessons["labeled"].labels)
+            metrics["supervised_loss"] = self.labeled_loss(
+                context, logits["labeled"], lessons["labeled"].labels
+            )
             total += metrics["supervised_loss"] * (
                 self.settings.train.labeled_weight if len(lessons) > 1 else 1
             )
         if "unlabeled" in lessons:
-            weighted = self.settings.self_training.weighted_loss
-            labels = lessons["unlabeled"].labels
-            metrics["unlabeled_loss"] = cross_entropy(logits["unlabeled"], labels, self_weighted=weighted)
+            metrics["unlabeled_loss"] = cross_entropy(
+                logits["unlabeled"],
+                lessons["unlabeled"].labels,
+                self_weighted=self.settings.self_training.weighted_loss,
+                class_weights=self.class_weights(context),
+            )
             total += metrics["unlabeled_loss"]
         return total, metrics

@@ -42,7 +42,14 @@ def noisy_and_reliable(
 
     A pixel with no class, or whose class has an empty bank, is in neither.
     """
-    recent = jnp.where(bank.filled, bank.values, jnp.nan)
-    thresholds = jnp.nanpercentile(recent, jnp.array([low, high], jnp.float32), axis=1)
+    thresholds = _percentiles(bank, jnp.array([low, high], jnp.float32))
     below, above = thresholds.at[:, labels].get(mode="fill", fill_value=jnp.nan, wrap_negative_indices=False)
     return confidence < below, confidence > above
+
+
+def _percentiles(bank: ClassQueues, percents: Float[Array, " n"]) -> Float[Array, "n classes"]:
+    """NaN for an empty class. Unlike `jnp.nanpercentile`, exact between equal values, so ties stay ties."""
+    ordered = jnp.sort(jnp.where(bank.filled, bank.values, jnp.inf), axis=1, stable=False).T
+    position = percents[:, None] * (bank.counts - 1) / 100
+    lower, upper = (jnp.take_along_axis(ordered, i(position).astype(int), 0) for i in (jnp.floor, jnp.ceil))
+    return jnp.where(bank.counts > 0, lower + position % 1 * (upper - lower), jnp.nan)

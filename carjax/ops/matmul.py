@@ -23,6 +23,8 @@ def _transposed_copy(x: Array) -> Array:
 
 def materialize(x: Array) -> Array:
     """Makes XLA write `x` out in row order here, rather than fuse it with what comes next."""
+    if jax.device_count() > 1:  # JAX 0.10 would gather a sharded array in order to fix its layout.
+        return lax.optimization_barrier(x)
     row_order = Layout(tuple(range(x.ndim)))
     return with_layout_constraint(lax.optimization_barrier(with_layout_constraint(x, row_order)), row_order)
 

@@ -13,13 +13,15 @@ from carjax.networks.segmenter import Architecture
 from carjax.training.step import Trainer
 from tests import tiny
 
-config = tiny.config(self_training__cutmix=False, train__precision="bfloat16")
+config = tiny.config(self_training__mix="none", train__precision="bfloat16")
 method = METHODS["card"](Settings.of(config), 6)
 trainer, stage = Trainer(method, Architecture("resnet_tiny", 6)), method.stages()[-1]
-state = jax.eval_shape(lambda: trainer.enter(stage, trainer.initial_state({})))
+state = trainer.enter(stage, trainer.initial_state({}))
 crops = {"image": np.zeros((4, 161, 161, 3), np.uint8), "valid": np.ones((4, 161, 161), bool)}
 batch = {"unlabeled": crops, "labeled": crops | {"mask": np.zeros((4, 161, 161), np.uint8)}}
-print(trainer.step(stage).lower(state, batch).compile().as_text())
+step = trainer.step(stage).lower(state, batch).compile()
+assert np.isfinite(step(state, batch)[1]["loss"])
+print(step.as_text())
 """
 
 

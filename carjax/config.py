@@ -147,10 +147,13 @@ class CardSettings:
     reliable_percentile: int = setting(50, "Labels above it vote and teach CARNet (Eq. 5).", between(0, 100))
     vote: str = setting(
         "balanced",
-        "`printed` is Eq. 10 and 11 exactly, and ignores the next three settings.",
+        "`printed` is Eq. 10 and 11 exactly, and ignores the next four settings.",
         one_of("balanced", "printed"),
     )
     vote_temperature: float = setting(0.1, "Divides the cosines in Eq. 10.", POSITIVE)
+    vote_balance: float = setting(
+        0.5, "Divides a voter's weight by its class's size to this power.", between(0, 1)
+    )
     vote_weight: float = setting(2.0, "Multiplies the sum in Eq. 11.", NOT_NEGATIVE)
     labeled_voters: int = setting(
         128, "Recent labelled pixels of each class that vote in every image.", NOT_NEGATIVE

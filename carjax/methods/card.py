@@ -106,7 +106,7 @@ class Card(SelfTraining):
                 for own, shared in zip(voters, labeled, strict=True)
             ]
         return card.vote_weight * vote(
-            embeddings, *voters, temperature=card.vote_temperature, class_balanced=True
+            embeddings, *voters, temperature=card.vote_temperature, balance=card.vote_balance
         )
 
     def _student_loss(self, context: Context, lessons: dict[str, Lesson]) -> Loss:

@@ -1,6 +1,5 @@
 """Reading published weights, from Hugging Face or from a file."""
 
-import pickle
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -55,7 +54,7 @@ def _read_pytorch(path: Path) -> Tensors:
         raise UserError(f"Reading {path} (model.weights) needs PyTorch: pip install torch") from error
     try:
         content = torch.load(path, map_location="cpu", weights_only=True)
-    except (pickle.UnpicklingError, RuntimeError, EOFError, OSError) as error:
+    except Exception as error:  # Unpickling a damaged file can raise anything.
         raise UserError(
             f"{path} (model.weights) is damaged, or holds more than tensors. Give a plain state_dict."
         ) from error

@@ -18,7 +18,7 @@ _LAYERS = {
     _BLOCK + r"/convs/(\d)/norm": lambda stage, block, i: f"layer{stage + 1}.{block}.bn{i + 1}",
     _BLOCK + "/projection/conv": lambda stage, block: f"layer{stage + 1}.{block}.downsample.0",
     _BLOCK + "/projection/norm": lambda stage, block: f"layer{stage + 1}.{block}.downsample.1",
-    r"head/branches/(\d)": lambda i: f"layer5.conv2d_list.{i}",
+    r"head/branches/(\d)": lambda i: f"{_HEAD}.{i}",
 }
 _VARIABLES = {
     "kernel": "weight",
@@ -27,12 +27,12 @@ _VARIABLES = {
     "mean": "running_mean",
     "var": "running_var",
 }
-_HEAD_BIAS = "layer5.conv2d_list.0.bias"
+_HEAD = "layer5.conv2d_list"
 
 
 def is_caffe_deeplab(tensors: Tensors) -> bool:
     """Whether these come from the Caffe DeepLabv2, as the published COCO file does."""
-    return _HEAD_BIAS in tensors
+    return any(name.startswith(_HEAD) for name in tensors)
 
 
 def pytorch_name(path: str) -> str:
@@ -73,17 +73,14 @@ def import_weights(tensors: Tensors, shapes: Variables, source: str) -> Tensors:
 
 
 def _head_fits(tensors: Tensors, wanted: Mapping[str, tuple[int, ...]], source: str) -> bool:
-    if not is_caffe_deeplab(tensors):
-        return False
-    (theirs,), (ours,) = tensors[_HEAD_BIAS].shape, wanted["head/branches/0/bias"]
-    if theirs != ours:
+    """False if there is no head, or a whole one for another number of classes."""
+    theirs = {tensor.shape[:1] for name, tensor in tensors.items() if name.startswith(_HEAD)}
+    if len(theirs) == 1 and theirs != {wanted["head/branches/0/bias"]}:
         logging.getLogger(__name__).warning(
-            "The head in %s has %d classes and the data has %d, so the head starts afresh.",
-            source,
-            theirs,
-            ours,
+            "The head in %s is for other classes, so it starts afresh.", source
         )
-    return theirs == ours
+        return False
+    return bool(theirs)
 
 
 def _channels_last(tensor: np.ndarray) -> np.ndarray:

@@ -17,19 +17,19 @@ def vote(
     may_vote: Bool[Array, "b m"],
     *,
     temperature: float = 1.0,
-    class_balanced: bool = False,
+    balance: float = 0.0,
 ) -> Float[Array, "b n classes"]:
     """CARD Eq. 10 and the sum in Eq. 11, `sum_j softmax_j(cos(f_i, f_j) / temperature) * p_j`, per image.
 
     The defaults are the paper's, under which a large class outvotes a closer, smaller one.
-    `class_balanced` divides each voter's weight by the number of voters of its class in the image.
+    Each voter's weight is divided by the number of voters of its class, to the power `balance`.
     An image with no voters gets zeros.
     """
     bias = jnp.where(may_vote, 0, _NO_SAY)
-    if class_balanced:
+    if balance:
         members = jax.nn.one_hot(voter_probabilities.argmax(-1), voter_probabilities.shape[-1])
         sizes = jnp.sum(members * may_vote[..., None], 1, keepdims=True)
-        bias -= jnp.log(jnp.maximum(jnp.sum(members * sizes, -1), 1))
+        bias -= balance * jnp.log(jnp.maximum(jnp.sum(members * sizes, -1), 1))
     queries, keys = (unit_vectors(x).astype(x.dtype) for x in (embeddings, voter_embeddings))
     values = voter_probabilities * may_vote[..., None]
     return attend(queries, keys, values, scale=1 / temperature, key_bias=bias)

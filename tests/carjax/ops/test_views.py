@@ -1,0 +1,55 @@
+import jax
+import numpy as np
+
+from carjax.ops import views
+
+KEY = jax.random.key(0)
+
+jitter_colors = jax.jit(views.jitter_colors, static_argnums=2)
+
+
+def test_no_jitter_leaves_the_colours(rng):
+    images = rng.integers(256, size=(2, 4, 4, 3), dtype=np.uint8)
+    np.testing.assert_array_equal(jitter_colors(KEY, images, 0.0), np.float32(images), strict=True)
+
+
+def test_jitter_recolours_four_images_in_five_and_moves_no_pixel():
+    images = np.tile(np.uint8([[250, 40, 0], [9, 90, 200], [250, 40, 0]]), (500, 1, 1, 1))
+    jittered = np.asarray(jitter_colors(KEY, images, 0.4))
+    changed = np.abs(jittered - images).max((1, 2, 3)) > 0.01
+    assert 0.74 < changed.mean() < 0.86
+    assert (jittered.min(), jittered.max()) == (0, 255)
+    np.testing.assert_array_equal(jittered[:, :, 0], jittered[:, :, 2])
+
+
+def test_boxes_are_rectangles_over_a_fifth_to_a_half_of_the_image():
+    boxes = np.asarray(jax.jit(views.random_boxes, static_argnums=1)(KEY, (200, 60, 90)))
+    rows, columns = boxes.any(2), boxes.any(1)
+    np.testing.assert_array_equal(boxes, rows[:, :, None] & columns[:, None])
+    for span in (rows, columns):
+        np.testing.assert_array_equal(np.diff(span, prepend=False, append=False).sum(1), 2)
+    areas = boxes.mean((1, 2))
+    np.testing.assert_allclose([areas.min(), areas.max()], [0.2, 0.5], atol=0.02)
+
+
+def test_each_image_gives_half_its_classes_whole_and_nothing_ignored():
+    labels = np.tile(np.uint8([0, 1, 2, 255]), (400, 2, 1))
+    regions = np.asarray(jax.jit(views.random_classes, static_argnums=2)(KEY, labels, 3))
+    np.testing.assert_array_equal(regions[:, 0], regions[:, 1])
+    np.testing.assert_allclose(regions[..., :3].mean((0, 1)), 0.5, atol=0.08)
+    assert not regions[..., 3].any()
+
+
+def test_pasting_treats_images_and_labels_alike(rng):
+    region = rng.random((2, 3, 3)) < 0.5
+    source, target = ((np.full((2, 3, 3, 3), value), np.full((2, 3, 3), value)) for value in (1, 0))
+    images, labels = jax.jit(views.paste)(region, source, target)
+    np.testing.assert_array_equal(labels, region)
+    np.testing.assert_array_equal(images, np.stack(3 * [region], -1))
+
+
+def test_interleaving_alternates_rows_and_can_be_undone(normal):
+    batches = normal(3, 2, 4)
+    joined = jax.jit(views.interleave)(*batches)
+    np.testing.assert_array_equal([np.asarray(joined)[i::3] for i in range(3)], batches)
+    np.testing.assert_array_equal(jax.jit(views.deinterleave, static_argnums=1)(joined, 3), batches)

@@ -1,0 +1,180 @@
+"""CARD's self-training loss. The methods have the names of those in `carjax.methods`."""
+
+import copy
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from benchmarks.peers import ops, views
+from benchmarks.peers.class_queues import ClassQueues, sample_by_class
+from benchmarks.peers.networks import CARNet, DeepLab, EncoderRelation
+from carjax.config import Settings
+from data_pipelines.dataset import IGNORE
+
+BANK_SIZE, SAMPLES_PER_STEP = 2048, 64
+PAIRED_PER_CLASS, NEW_VOTERS_PER_CLASS = 96, 16
+
+Crops = dict[str, Tensor]
+Metrics = dict[str, Tensor]
+
+
+class Lesson(NamedTuple):
+    images: Tensor
+    labels: Tensor
+    reliable_labels: Tensor
+
+    def paste(self, region: Tensor, source: "Lesson") -> "Lesson":
+        regions = region[:, None], region, region
+        return Lesson(*(torch.where(*parts) for parts in zip(regions, source, self, strict=True)))
+
+
+class Card:
+    """`tuned` selects bfloat16 autocast, channels-last and fused attention."""
+
+    def __init__(self, settings: Settings, classes: int, device: torch.device, *, tuned: bool):
+        self.settings, self.classes, self.device, self.tuned = settings, classes, device, tuned
+        self.layout = torch.channels_last if tuned else torch.contiguous_format
+        self.attend = ops.fused_attention if tuned else ops.dense_attention
+        card = settings.card
+
+        self.student = DeepLab(settings.model, classes)
+        self.teacher = copy.deepcopy(self.student).eval().requires_grad_(False)
+        self.relation = (
+            CARNet(self.student.backbone, card.width, self.attend)
+            if card.relation == "carnet"
+            else EncoderRelation(self.student.backbone)
+        )
+        for network in self.networks:
+            network.to(device, memory_format=self.layout)  # type: ignore[call-overload]
+
+        self.class_counts = torch.zeros(classes, device=device)
+        self.bank, self.voters = ClassQueues.empty(classes, BANK_SIZE, device=device), None
+        if card.vote == "balanced" and card.labeled_voters and settings.train.labeled_weight:
+            self.voters = ClassQueues.empty(classes, card.labeled_voters, self.relation.width, device=device)
+
+    @property
+    def networks(self) -> tuple[nn.Module, ...]:
+        return self.student, self.teacher, self.relation
+
+    def self_training_loss(self, batch: dict[str, Crops], step: int) -> Metrics:
+        labels, corrected, reliable = self.denoise(batch["unlabeled"], step)
+        lessons = self.lessons(batch, corrected, torch.where(reliable, labels, IGNORE))
+        return self.student_loss(lessons) | {"corrected_share": (corrected != labels).float().mean()}
+
+    @torch.no_grad()
+    def denoise(self, crops: Crops, step: int) -> tuple[Tensor, Tensor, Tensor]:
+        levels, logits = self._run(self.teacher, crops["image"].float())
+        probabilities = logits.softmax(1)
+        confidence, labels = probabilities.max(1)
+        labels = torch.where(crops["valid"], labels, IGNORE)
+        embeddings = self._run(self.relation.eval(), levels)
+        shape = embeddings.shape[2:]
+
+        def cells(pixels: Tensor) -> Tensor:
+            return ops.at_cells(pixels, self.relation.stride, shape)
+
+        self.bank = self.bank.push(
+            sample_by_class(cells(confidence), cells(labels), classes=self.classes, limit=SAMPLES_PER_STEP)
+        )
+        noisy, reliable = self.noisy_and_reliable(confidence, labels, step)
+        votes = self.vote(ops.rows(embeddings), cells(probabilities).mT, cells(reliable))
+        votes = ops.resize(votes.mT.unflatten(2, shape).contiguous(), labels.shape[1:])
+        # On a CPU, `max` along the channels is much faster than `argmax`.
+        voted = votes.add_(probabilities).max(1).indices
+        return labels, torch.where(noisy, voted, labels), reliable
+
+    def noisy_and_reliable(self, confidence: Tensor, labels: Tensor, step: int) -> tuple[Tensor, Tensor]:
+        card, train = self.settings.card, self.settings.train
+        low = card.noisy_percentile
+        if card.progressive:
+            low = -(-(low // 10) * (step + 1) // (train.steps - train.supervised_steps)) * 10
+        recent = torch.where(self.bank.filled, self.bank.values, torch.nan)
+
+        def threshold(percentile: int) -> Tensor:
+            by_class = recent.nanquantile(percentile / 100, dim=1)
+            return nn.functional.pad(by_class, (0, IGNORE + 1 - self.classes), value=torch.nan)[labels]
+
+        return confidence < threshold(low), confidence > threshold(card.reliable_percentile)
+
+    def vote(self, embeddings: Tensor, probabilities: Tensor, reliable: Tensor) -> Tensor:
+        card, voters = self.settings.card, [embeddings, probabilities, reliable]
+        if card.vote == "printed":
+            return ops.vote(self.attend, embeddings, *voters)
+        if self.voters is not None:
+            stored, labels = self.voters.flatten()
+            labeled = [stored.to(embeddings.dtype), ops.one_hot(labels, self.classes), labels != IGNORE]
+            voters = [
+                torch.cat([own, shared.expand(len(own), *shared.shape)], 1)
+                for own, shared in zip(voters, labeled, strict=True)
+            ]
+        return card.vote_weight * ops.vote(
+            self.attend, embeddings, *voters, temperature=card.vote_temperature, class_balanced=True
+        )
+
+    def lessons(self, batch: dict[str, Crops], labels: Tensor, reliable_labels: Tensor) -> dict[str, Lesson]:
+        options, lessons = self.settings.self_training, {}
+        mixed = Lesson(self.student_view(batch["unlabeled"]), labels, reliable_labels)
+        if options.mix != "none":
+            neighbours = Lesson(*(x.roll(1, 0) for x in mixed))
+            draw_region = {"classmix": views.random_classes, "cutmix": views.random_boxes}[options.mix]
+            mixed = mixed.paste(draw_region(neighbours.labels), neighbours)
+        if "labeled" in batch:
+            mask = batch["labeled"]["mask"].long()
+            lessons["labeled"] = labeled = Lesson(self.student_view(batch["labeled"]), mask, mask)
+            if options.paste_labeled:
+                mixed = mixed.paste(views.random_classes(mask), labeled)
+        return lessons | {"unlabeled": mixed}
+
+    def student_view(self, crops: Crops) -> Tensor:
+        return views.jitter_colors(crops["image"], self.settings.data.color_jitter)
+
+    def student_loss(self, lessons: dict[str, Lesson]) -> Metrics:
+        images = torch.cat([lesson.images for lesson in lessons.values()])
+        levels, logits = self._run(self.student, images.contiguous(memory_format=self.layout))
+        loss, metrics = self.segmentation_loss(logits, lessons)
+        embeddings = self._run(self.relation.train(), [level.detach() for level in levels])
+        labels = torch.cat([lesson.reliable_labels for lesson in lessons.values()])
+        labels = ops.at_cells(labels, self.relation.stride, embeddings.shape[2:])
+        embeddings = ops.rows(embeddings)
+        if self.voters is not None:
+            # The labelled lesson comes first.
+            labeled = (x.chunk(len(lessons))[0] for x in (embeddings.detach(), labels))
+            new = sample_by_class(*labeled, classes=self.classes, limit=NEW_VOTERS_PER_CLASS)
+            self.voters = self.voters.push(new)
+        metrics["relation_loss"] = self.relation_loss(embeddings, labels)
+        return metrics | {"loss": loss + metrics["relation_loss"]}
+
+    def segmentation_loss(self, joined: Tensor, lessons: dict[str, Lesson]) -> tuple[Tensor, Metrics]:
+        logits = dict(zip(lessons, joined.chunk(len(lessons)) if len(lessons) > 1 else [joined], strict=True))
+        if "labeled" in lessons:
+            self.class_counts += ops.count_classes(lessons["labeled"].labels, self.classes)
+        weights, weighted = self.class_weights(), self.settings.self_training.weighted_loss
+        total = ops.cross_entropy(
+            logits["unlabeled"], lessons["unlabeled"].labels, weights, self_weighted=weighted
+        )
+        metrics = {"unlabeled_loss": total}
+        if "labeled" in lessons:
+            metrics["supervised_loss"] = ops.cross_entropy(
+                logits["labeled"], lessons["labeled"].labels, weights
+            )
+            total = total + self.settings.train.labeled_weight * metrics["supervised_loss"]
+        return total, metrics
+
+    def class_weights(self) -> Tensor:
+        shares = self.class_counts / self.class_counts.sum().clamp(min=1)
+        return shares.clamp(min=1e-3) ** -self.settings.train.class_balance
+
+    def relation_loss(self, embeddings: Tensor, labels: Tensor) -> Tensor:
+        card = self.settings.card
+        if card.pairs == "balanced":
+            drawn = sample_by_class(embeddings, labels, classes=self.classes, limit=PAIRED_PER_CLASS)
+            embeddings, labels = (x[None] for x in drawn.flatten())
+        return ops.relation_loss(
+            embeddings, labels, classes=self.classes, scale=card.relation_scale, margin=card.relation_margin
+        )
+
+    def _run(self, network: nn.Module, inputs: Tensor | list[Tensor]) -> Any:
+        # One region for each call: autocast would reuse weights that it cast without a gradient.
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.tuned):
+            return network(inputs)

@@ -1,0 +1,69 @@
+"""DeepLabv2 and CARNet."""
+
+import torch
+from torch import Tensor, nn
+
+from benchmarks.peers.ops import Attend, resize, rows
+from benchmarks.peers.resnet import ResNet, conv
+from carjax.config import ModelSettings
+
+
+class DeepLab(nn.Module):
+    """Maps RGB images with values from 0 to 255 to the backbone's levels and the pixels' float32 logits."""
+
+    def __init__(self, settings: ModelSettings, classes: int):
+        super().__init__()
+        self.mean = nn.Buffer(torch.tensor([123.675, 116.28, 103.53])[:, None, None], persistent=False)
+        self.std = nn.Buffer(torch.tensor([58.395, 57.12, 57.375])[:, None, None], persistent=False)
+        self.backbone = ResNet(
+            settings.backbone, output_stride=settings.output_stride, caffe=settings.layout == "caffe"
+        )
+        self.head = nn.ModuleList()
+        for rate in (6, 12, 18, 24)[: settings.aspp_branches]:
+            dilation = rate * 8 // settings.output_stride
+            branch = nn.Conv2d(self.backbone.widths[-1], classes, 3, padding=dilation, dilation=dilation)
+            nn.init.normal_(branch.weight, std=0.01)
+            self.head.append(branch)
+
+    def forward(self, images: Tensor) -> tuple[list[Tensor], Tensor]:
+        levels = self.backbone((images - self.mean) / self.std)
+        first, *others = (branch(levels[-1]) for branch in self.head)
+        # The softmax and the loss want class planes, which are cheaper to make before the upsampling.
+        return levels, resize(sum(others, first).float().contiguous(), images.shape[2:])
+
+
+class _Level(nn.Module):
+    def __init__(self, inputs: int, width: int, attend: Attend):
+        super().__init__()
+        self.reduce, self.norm = conv(inputs, width), nn.BatchNorm2d(width)
+        self.project, self.attend = nn.Conv2d(width, 3 * width, 1, bias=False), attend
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = self.norm(self.reduce(x)).relu_()
+        queries, keys, values = rows(self.project(x)).chunk(3, -1)
+        return x + self.attend(queries, keys, values, x.shape[1] ** -0.5, None).mT.reshape(x.shape)
+
+
+class CARNet(nn.Module):
+    """Embeddings on the grid of the second level."""
+
+    def __init__(self, backbone: ResNet, width: int, attend: Attend):
+        super().__init__()
+        self.width, self.stride = width, backbone.strides[1]
+        self.shrink = self.stride // backbone.strides[0]
+        self.levels = nn.ModuleList(_Level(inputs, width, attend) for inputs in backbone.widths)
+        self.output = nn.Conv2d(len(self.levels) * width, width, 1)
+
+    def forward(self, levels: list[Tensor]) -> Tensor:
+        levels = [levels[0][..., :: self.shrink, :: self.shrink], *levels[1:]]
+        branches = [resize(f(x), levels[1].shape[2:]) for f, x in zip(self.levels, levels, strict=True)]
+        return self.output(torch.cat(branches, 1))
+
+
+class EncoderRelation(nn.Module):
+    def __init__(self, backbone: ResNet):
+        super().__init__()
+        self.width, self.stride = backbone.widths[-1], backbone.strides[-1]
+
+    def forward(self, levels: list[Tensor]) -> Tensor:
+        return levels[-1]

@@ -1,0 +1,140 @@
+"""Times the self-training step of experiments/card_voc.py in carjax and in PyTorch, taking turns.
+
+  plain     float32, eager, dense attention: as research code is published
+  tuned     bfloat16 autocast, channels-last, fused attention and optimizer
+  compiled  tuned, with torch.compile on the networks
+
+Each side has its own process, random weights and the real loader. The time to the first step includes
+building the networks and compiling, with empty caches. Peak memory is the process's on a CPU, and what the
+framework allocated on a GPU.
+"""
+
+import argparse
+import statistics
+from contextlib import ExitStack
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from benchmarks.reporting import describe_machine, publish
+from benchmarks.workers import SIDES, Remote, Worker, spawn
+from carjax import terminal
+from carjax.config import Settings
+from data_pipelines.errors import UserError
+from experiments.card_voc import get_config
+
+_WARM_UP_STEPS = 2
+# On a GPU, a turn must outlast the batches that the loader prepared while it waited.
+_STEPS_ON_CPU, _STEPS_ON_GPU = 3, 30
+
+
+def parse_arguments(arguments: list[str] | None = None) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        "python -m benchmarks.speed", description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("--data", metavar="VOC", help="where PASCAL VOC lies (default: generated scenes)")
+    parser.add_argument("--backbone", default="resnet101")
+    parser.add_argument("--batch-size", type=int, default=2)
+    parser.add_argument("--crop", type=int, nargs=2, default=(321, 321), metavar=("HEIGHT", "WIDTH"))
+    parser.add_argument("--rounds", type=int, default=7, help="turns that each side takes")
+    parser.add_argument("--paper", action="store_true", help="time card_voc.py:paper")
+    parser.add_argument("--sides", nargs="+", choices=SIDES, help="default: all, but compiled only on a GPU")
+    parser.add_argument("--out", type=Path, metavar="FILE.json")
+    options = parser.parse_args(arguments)
+    if options.rounds < 1:
+        parser.error("--rounds must be 1 or more")
+    return options
+
+
+def settings_for(options: argparse.Namespace) -> Settings:
+    config = get_config("paper" if options.paper else "")
+    config.data.update({"root": options.data} if options.data else {"name": "scenes"})
+    config.data.crop = tuple(options.crop)
+    config.model.update(backbone=options.backbone, weights="none")
+    # The length only shapes the schedules.
+    config.train.update(batch_size=options.batch_size, steps=config.train.supervised_steps + 50_000)
+    return Settings.of(config)
+
+
+def measure(settings: Settings, names: list[str] | None, rounds: int) -> dict[str, dict[str, Any]]:
+    """Each side's facts, and its seconds per step in each round."""
+    with ExitStack() as processes:
+        sides: dict[str, Remote] = {}
+
+        def start(name: str) -> str | None:
+            terminal.say(f"Starting {name}.")
+            sides[name] = processes.enter_context(spawn(name, settings))
+            sides[name](Worker.seconds_per_step, _WARM_UP_STEPS)
+            return sides[name](Worker.facts)["gpu"]
+
+        first, *others = dict.fromkeys(names or SIDES)
+        gpu = start(first)
+        for name in others:
+            if (names or gpu or name != "compiled") and bool(start(name)) != bool(gpu):
+                raise UserError(f"Only one of {first} and {name} found a GPU. Install CUDA builds of both.")
+
+        steps = _STEPS_ON_GPU if gpu else _STEPS_ON_CPU
+        times: dict[str, list[float]] = {name: [] for name in sides}
+        for number in range(1, rounds + 1):
+            for name, side in sides.items():
+                times[name].append(side(Worker.seconds_per_step, steps))
+            latest = ", ".join(f"{name} {seconds[-1]:.3f} s" for name, seconds in times.items())
+            terminal.say(f"Round {number}/{rounds}: {latest}")
+        return {
+            name: side(Worker.facts) | {"steps_per_round": steps, "step_seconds_by_round": times[name]}
+            for name, side in sides.items()
+        }
+
+
+def _command(options: argparse.Namespace) -> str:
+    """Spells out the defaults, and leaves out the paths."""
+    words = ["python -m benchmarks.speed", *(["--data VOC"] if options.data else [])]
+    words += ["--backbone", options.backbone, "--batch-size", options.batch_size, "--crop", *options.crop]
+    words += ["--rounds", options.rounds, *(["--paper"] if options.paper else [])]
+    return " ".join(map(str, words + (["--sides", *options.sides] if options.sides else [])))
+
+
+def _row(name: str, side: dict[str, Any]) -> list[str]:
+    times, ratio = side["step_seconds_by_round"], side["ratio_to_carjax"]
+    return [
+        name,
+        side["precision"],
+        f"{side['step_seconds']:.3f}",
+        f"{min(times):.3f}-{max(times):.3f}",
+        "n/a" if ratio is None else f"{ratio:.2f}",
+        f"{side['first_step_seconds']:.1f}",
+        f"{side['peak_bytes'] / 1e9:.2f}",
+    ]
+
+
+def main(arguments: list[str] | None = None) -> None:
+    options = parse_arguments(arguments)
+    has_peers = set(options.sides or SIDES) != {"carjax"}
+    if has_peers and not find_spec("torch"):
+        raise UserError("The peers need PyTorch: pip install torch. Or pass --sides carjax.")
+    sides = measure(settings_for(options), options.sides, options.rounds)
+    medians = {name: statistics.median(side["step_seconds_by_round"]) for name, side in sides.items()}
+    for name, side in sides.items():
+        gpu = side.pop("gpu")
+        side["step_seconds"] = medians[name]
+        side["ratio_to_carjax"] = medians[name] / medians["carjax"] if "carjax" in medians else None
+    machine = describe_machine(gpu, ["jax", "flax", *(["torch"] if has_peers else [])])
+    publish(
+        {"command": _command(options), **machine, "sides": sides},
+        (
+            "Side",
+            "Precision",
+            "Median\nstep (s)",
+            "Range (s)",
+            "Ratio to\ncarjax",
+            "First\nstep (s)",
+            "Peak\n(GB)",
+        ),
+        [_row(name, side) for name, side in sides.items()],
+        options.out,
+    )
+
+
+if __name__ == "__main__":
+    with terminal.as_command():
+        main()

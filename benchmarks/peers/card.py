@@ -109,7 +109,7 @@ class Card:
                 for own, shared in zip(voters, labeled, strict=True)
             ]
         return card.vote_weight * ops.vote(
-            self.attend, embeddings, *voters, temperature=card.vote_temperature, class_balanced=True
+            self.attend, embeddings, *voters, temperature=card.vote_temperature, balance=card.vote_balance
         )
 
     def lessons(self, batch: dict[str, Crops], labels: Tensor, reliable_labels: Tensor) -> dict[str, Lesson]:

@@ -93,12 +93,12 @@ def vote(
     may_vote: Tensor,
     *,
     temperature: float = 1.0,
-    class_balanced: bool = False,
+    balance: float = 0.0,
 ) -> Tensor:
     bias = torch.where(may_vote, 0, -1e30)
-    if class_balanced:
+    if balance:
         labels = voter_probabilities.argmax(-1)
         sizes = torch.zeros_like(voter_probabilities[:, 0]).scatter_add_(1, labels, may_vote.float())
-        bias -= sizes.gather(1, labels).clamp(min=1).log()
+        bias -= balance * sizes.gather(1, labels).clamp(min=1).log()
     queries, keys = (F.normalize(x, dim=-1).contiguous() for x in (embeddings, voter_embeddings))
     return attend(queries, keys, voter_probabilities * may_vote[..., None], 1 / temperature, bias).float()

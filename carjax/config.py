@@ -27,7 +27,7 @@ def between(low: float, high: float) -> Rule:
     return Rule(f"from {low} to {high}", lambda value: low <= value <= high)
 
 
-def _is_pair(value: tuple, kind: type | tuple[type, ...]) -> bool:
+def _is_pair(value: tuple, kind: Any) -> bool:
     return len(value) == 2 and all(isinstance(x, kind) and 0 < x < math.inf for x in value)
 
 

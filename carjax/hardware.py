@@ -21,7 +21,7 @@ _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
 @functools.cache
 def prepare() -> None:
     """Switches on the persistent compilation cache and, on a CPU, the reuse of memory between steps."""
-    if jax.config.jax_compilation_cache_dir is None:
+    if jax.config.values["jax_compilation_cache_dir"] is None:
         cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "carjax" / "xla"
         jax.config.update("jax_compilation_cache_dir", str(cache))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
@@ -32,7 +32,7 @@ def prepare() -> None:
 def _is_cpu_only() -> bool:
     # Asking JAX would start its threads, and a running thread keeps the allocator that it has.
     has_accelerator_support = entry_points(group="jax_plugins") or find_spec("libtpu")
-    return jax.config.jax_platforms == "cpu" or not has_accelerator_support
+    return jax.config.values["jax_platforms"] == "cpu" or not has_accelerator_support
 
 
 def _keep_freed_memory() -> None:

@@ -46,7 +46,7 @@ class ResNet(nnx.Module):
         strides = [min(stride, output_stride) for stride in nominal]
         self.grids = tuple(Grid(stride) for stride in strides)
         self.widths = tuple(depth.width * 2**stage * (4 if depth.bottleneck else 1) for stage in range(4))
-        self.stages = nnx.List()
+        self.stages: nnx.List[nnx.List[Block]] = nnx.List()
         inputs, last_stride, last_dilation = depth.width, 4, 1
         for count, width, stride, full in zip(depth.blocks, self.widths, strides, nominal, strict=True):
             dilation = full // stride

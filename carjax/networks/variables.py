@@ -1,14 +1,13 @@
 """A network as a fixed structure plus flat dictionaries of arrays, which are cheap to pass to `jax.jit`."""
 
 from collections.abc import Callable
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from flax import nnx
-from jaxtyping import Array
 
 Module = TypeVar("Module", bound=nnx.Module)
-Arrays = dict[str, Array]
-"""Arrays by path, such as `backbone/stem/conv/kernel`."""
+Arrays = dict[str, Any]
+"""Arrays or their shapes by path, such as `backbone/stem/conv/kernel`."""
 
 
 class Variables(NamedTuple):

@@ -133,7 +133,7 @@ def _as_products_backward(taps: _Taps, x: Array, kernel: Array, grad: Array) -> 
     grad = _rows(_unfold(taps, grad.astype(x.dtype), folded))
     grad_patches = product(grad, transpose(_as_matrix(arranged, x.dtype))).reshape(patches.shape)
     grad_arranged = product_over_rows(_rows(patches), grad).reshape(arranged.shape).astype(kernel.dtype)
-    return _fold(taps, grad_patches, unfolded, x.shape).astype(x.dtype), *arrange_back(grad_arranged)
+    return _fold(taps, grad_patches, unfolded, x.shape).astype(x.dtype), arrange_back(grad_arranged)[0]
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(0,))

@@ -49,7 +49,7 @@ def _loss_and_gradient(
     def rows(row_units: Array, row_codes: Array) -> tuple[Array, Array]:
         row_codes = row_codes[..., None]
         same = row_codes == column_codes
-        weight = jnp.where((row_codes > 0) & (column_codes > 0), jnp.where(same, *weights), 0)
+        weight = jnp.where((row_codes > 0) & (column_codes > 0), jnp.where(same, weights[0], weights[1]), 0)
         sign = jnp.where(same, -1.0, 1.0)
         # Both terms are softplus(z): -log sigmoid(a) has z = -a, and -log(1 - sigmoid(a)) has z = a.
         z = sign * scale * (product(row_units, columns) - margin)

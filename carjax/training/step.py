@@ -16,8 +16,9 @@ from carjax.networks.segmenter import Architecture, Segmenter
 from carjax.networks.variables import Arrays, Blueprint, Variables, variables_of
 from carjax.training.optimizer import make_optimizer
 from carjax.training.state import TrainState
+from data_pipelines.crops import Example
 
-Step = Callable[[TrainState, Batch], tuple[TrainState, dict[str, Array]]]
+Step = Callable[[TrainState, Mapping[str, Crops | Example]], tuple[TrainState, dict[str, Array]]]
 
 
 class Trainer:
@@ -98,7 +99,7 @@ class Trainer:
             donate_argnums=0,
         )
 
-    def labeler(self, stage: Stage) -> Callable[[TrainState, Crops], dict[str, Array]] | None:
+    def labeler(self, stage: Stage) -> Callable[[TrainState, Crops | Example], dict[str, Array]] | None:
         """The stage's jitted `pseudo_labels`, which leaves the state as it is."""
         if (pseudo_labels := stage.pseudo_labels) is None:
             return None

@@ -60,15 +60,14 @@ def noisy_and_reliable(banks, confidence, labels, low, high=50):
     return noisy, reliable
 
 
-def votes(embeddings, voters, probabilities, reliable, temperature=1.0, class_balanced=False):
-    """Eq. 10 and the sum in Eq. 11. If `class_balanced`, the voters of a class share one voice."""
+def votes(embeddings, voters, probabilities, reliable, temperature=1.0, balance=0.0):
+    """Eq. 10 and the sum in Eq. 11. At `balance` 1, the voters of a class share one voice."""
     result = np.zeros((*embeddings.shape[:2], probabilities.shape[-1]))
     for image, q in enumerate(np.asarray(reliable)):
         if q.any():
             p = float64(probabilities[image])[q]
             w = np.exp(-(1 - cosines(embeddings[image], voters[image][q])) / temperature)
-            if class_balanced:
-                w /= np.bincount(p.argmax(-1))[p.argmax(-1)]
+            w /= np.bincount(p.argmax(-1))[p.argmax(-1)] ** balance
             result[image] = w / w.sum(-1, keepdims=True) @ p
     return result
 

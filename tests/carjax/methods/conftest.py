@@ -27,6 +27,7 @@ EXTENDED = {
     "card.vote": "balanced",
     "card.vote_temperature": 0.1,
     "card.vote_weight": 2.0,
+    "card.vote_balance": 0.5,
     "card.labeled_voters": 32,
 }
 

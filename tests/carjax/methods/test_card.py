@@ -131,7 +131,7 @@ def test_the_losses_use_the_balanced_vote_and_pairs_across_the_batch(two_steps):
     def vote(f, p, q):
         pairs = (f, stored), (p, answers), (q, np.ones(len(stored), bool))
         voters = (np.concatenate([own, [shared] * len(own)], 1) for own, shared in pairs)
-        return 2 * plain.votes(f, *voters, temperature=0.1, class_balanced=True)
+        return 2 * plain.votes(f, *voters, temperature=0.1, balance=0.5)
 
     banks, valid = queue_contents(first.memory["confidences"]), batch["unlabeled"]["valid"]
     labels, corrected, reliable, _ = plain_denoising(seen.outputs, valid, banks, 60, vote)

@@ -27,7 +27,7 @@ def relation_gradient(embeddings, labels):
 
 
 def balanced_vote(embeddings, labels):
-    return vote(embeddings, embeddings, jax.nn.one_hot(labels, CLASSES), labels >= 0, class_balanced=True)
+    return vote(embeddings, embeddings, jax.nn.one_hot(labels, CLASSES), labels >= 0, balance=0.5)
 
 
 def attention_gradient(embeddings, _):

@@ -7,11 +7,11 @@ from carjax.ops import vote as voting
 from carjax.ops.blocks import BLOCK_ROWS
 from tests import plain
 
-vote = jax.jit(voting.vote, static_argnames=("temperature", "class_balanced"))
+vote = jax.jit(voting.vote, static_argnames=("temperature", "balance"))
 correct_labels = jax.jit(voting.correct_labels)
 
 both_votes = pytest.mark.parametrize(
-    "options", [{}, {"temperature": 0.1, "class_balanced": True}], ids=["printed", "balanced"]
+    "options", [{}, {"temperature": 0.1, "balance": 0.5}], ids=["printed", "balanced"]
 )
 
 
@@ -50,11 +50,11 @@ def test_empty_slots_among_the_voters_change_nothing(election, options):
     plain.assert_close(vote(embeddings, voters, probabilities, may_vote, **options), expected)
 
 
-@pytest.mark.parametrize(("class_balanced", "winner"), [(False, 1), (True, 0)])
-def test_eight_opposite_voters_outvote_an_identical_one_unless_balanced(class_balanced, winner):
+@pytest.mark.parametrize(("balance", "winner"), [(0.0, 1), (1.0, 0)])
+def test_eight_opposite_voters_outvote_an_identical_one_unless_balanced(balance, winner):
     pixel = np.float32([[[1, 0]]])
     voters, probabilities = np.float32([[[1, 0]] + 8 * [[-1, 0]]]), np.float32([[[1, 0]] + 8 * [[0, 1]]])
-    votes = vote(pixel, voters, probabilities, np.ones((1, 9), bool), class_balanced=class_balanced)
+    votes = vote(pixel, voters, probabilities, np.ones((1, 9), bool), balance=balance)
     assert np.argmax(votes) == winner
 
 
@@ -65,7 +65,7 @@ def test_eight_opposite_voters_outvote_an_identical_one_unless_balanced(class_ba
 )
 def test_bfloat16_runs_at_any_shape(election, sizes):
     inputs = election(**sizes, dtype=jnp.bfloat16)
-    plain.assert_close(vote(*inputs, class_balanced=True), plain.votes(*inputs, class_balanced=True), 0.01)
+    plain.assert_close(vote(*inputs, balance=0.5), plain.votes(*inputs, balance=0.5), 0.01)
 
 
 def test_only_noisy_labels_are_corrected_as_in_equation_12(normal, rng):

@@ -17,5 +17,5 @@ def with_variant(config: ConfigDict, variant: str) -> ConfigDict:
         config.optimizer.update(head_multiplier=1.0, helper_multiplier=1.0, train_norms=False)
         config.self_training.update(teacher_decay=0.999, weighted_loss=True, mix="none", paste_labeled=False)
         config.card.update(pairs="image", relation_scale=1.0, relation_margin=0.0, vote="printed")
-        config.card.update(noisy_percentile=60, progressive=True, reliable_percentile=50)
+        config.card.update(noisy_percentile=60, progressive=True, train_encoder=False, reliable_percentile=50)
     return config

@@ -133,7 +133,9 @@ class Card:
         images = torch.cat([lesson.images for lesson in lessons.values()])
         levels, logits = self._run(self.student, images.contiguous(memory_format=self.layout))
         loss, metrics = self.segmentation_loss(logits, lessons)
-        embeddings = self._run(self.relation.train(), [level.detach() for level in levels])
+        if not self.settings.card.train_encoder:
+            levels = [level.detach() for level in levels]
+        embeddings = self._run(self.relation.train(), levels)
         labels = torch.cat([lesson.reliable_labels for lesson in lessons.values()])
         labels = ops.at_cells(labels, self.relation.stride, embeddings.shape[2:])
         embeddings = ops.rows(embeddings)

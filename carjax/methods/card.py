@@ -113,8 +113,8 @@ class Card(SelfTraining):
         output = self.study(context, lessons)
         loss, metrics = self.segmentation_loss(context, output, lessons)
         relation = context.networks["relation"]
-        # CARNet adapts to the encoder and passes it no gradient.
-        embeddings = relation(lax.stop_gradient(output.levels), train=True)
+        levels = output.levels if self.settings.card.train_encoder else lax.stop_gradient(output.levels)
+        embeddings = relation(levels, train=True)
         labels = interleave(*(lesson.reliable_labels for lesson in lessons.values()))
         embeddings, labels = _rows(embeddings), _rows(relation.grid.sample(labels, embeddings.shape[1:3]))
         if "voters" in context.memory:

@@ -142,7 +142,7 @@ class CardSettings:
     relation_scale: float = setting(10.0, "The sigmoid of Eq. 4 reads `scale * (cosine - margin)`.", POSITIVE)
     relation_margin: float = setting(0.5, "See `card.relation_scale`.", between(-1, 1))
     noisy_percentile: int = setting(
-        80, "Labels below it in their class are corrected (`b` in Eq. 7).", one_of(*range(0, 101, 10))
+        60, "Labels below it in their class are corrected (`b` in Eq. 7).", one_of(*range(0, 101, 10))
     )
     progressive: bool = setting(False, "Whether that percentile rises from 10 over the stage (Eq. 7).")
     reliable_percentile: int = setting(50, "Labels above it vote and teach CARNet (Eq. 5).", between(0, 100))
@@ -153,9 +153,9 @@ class CardSettings:
     )
     vote_temperature: float = setting(0.1, "Divides the cosines in Eq. 10.", POSITIVE)
     vote_balance: float = setting(
-        0.5, "Divides a voter's weight by its class's size to this power.", between(0, 1)
+        1.0, "Divides a voter's weight by its class's size to this power.", between(0, 1)
     )
-    vote_weight: float = setting(4.0, "Multiplies the sum in Eq. 11.", NOT_NEGATIVE)
+    vote_weight: float = setting(2.0, "Multiplies the sum in Eq. 11.", NOT_NEGATIVE)
     labeled_voters: int = setting(
         128, "Recent labelled pixels of each class that vote in every image.", NOT_NEGATIVE
     )

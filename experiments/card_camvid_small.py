@@ -12,8 +12,8 @@ def get_config() -> ConfigDict:
     config = default_config()
     config.data.update(name="camvid", labeled="15", crop=(177, 209))
     config.model.update(backbone="resnet18", output_stride=16)
-    config.train.update(steps=1500, supervised_steps=300, batch_size=2)
+    config.train.update(steps=3000, supervised_steps=300, batch_size=2)
     config.optimizer.learning_rate = 2e-4
     config.card.width = 64
-    config.eval.pseudo_labels_every = 300
+    config.eval.pseudo_labels_every = config.checkpoint.every = 500
     return config

@@ -19,7 +19,6 @@ class CarjaxSide:
         # The peers use one GPU.
         jax.config.update("jax_cuda_visible_devices", "0")
         jax.config.update("jax_compilation_cache_dir", cache)
-        hardware.prepare()
         settings, device = workload.settings, jax.devices()[0]
         self.gpu = None if device.platform == "cpu" else device.device_kind
         self.precision = jnp.dtype(hardware.compute_dtype(settings.train.precision)).name

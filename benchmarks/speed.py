@@ -1,7 +1,7 @@
 """Times the self-training step of experiments/card_voc.py in carjax and in PyTorch, taking turns.
 
   plain     float32, eager, dense attention: as research code is published
-  tuned     bfloat16 autocast, channels-last, fused attention and optimizer
+  tuned     bfloat16 autocast, channels-last, fused attention and optimizer, huge pages
   compiled  tuned, with torch.compile on the networks
 
 Each side has its own process, random weights and the real loader. The time to the first step includes

@@ -12,8 +12,10 @@ from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, Protocol
+from unittest import mock
 
 from benchmarks.workload import Batch, Workload
+from carjax.allocator import huge_page_variables
 from carjax.config import Settings
 
 SIDES = ("carjax", "plain", "tuned", "compiled")
@@ -75,8 +77,11 @@ _worker: Worker
 @contextmanager
 def spawn(name: str, settings: Settings) -> Iterator[Remote]:
     context = multiprocessing.get_context("spawn")
+    # carjax's commands switch these on themselves, and a tuned peer deserves them too.
+    huge_pages = {} if name == "plain" else huge_page_variables()
     with tempfile.TemporaryDirectory() as cache, ProcessPoolExecutor(1, context) as process:
-        process.submit(_start, name, settings, cache).result()
+        with mock.patch.dict(os.environ, huge_pages):
+            process.submit(_start, name, settings, cache).result()
         yield lambda *call: process.submit(_call, *call).result()
         process.submit(_call, Worker.close).result()
 

@@ -2,10 +2,11 @@
 
 import argparse
 import json
+import sys
 from collections.abc import Sequence
 
 import carjax
-from carjax import terminal
+from carjax import allocator, terminal
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -34,7 +35,12 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def main(argv: Sequence[str] | None = None) -> None:
+def main() -> None:
+    allocator.restart_with_huge_pages()
+    run(sys.argv[1:])
+
+
+def run(argv: Sequence[str]) -> None:
     args = _parser().parse_args(argv)
     with terminal.as_command():
         if args.command == "export":

@@ -62,7 +62,7 @@ def as_command() -> Iterator[None]:
         logger.handlers, logger.propagate = [_Warnings(logging.WARNING)], False
     try:
         yield
-    except (UserError, PermissionError, NotADirectoryError) as error:
+    except (UserError, OSError) as error:
         say(f"Error: {error}")
         sys.exit(2)
     except KeyboardInterrupt:

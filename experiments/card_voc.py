@@ -9,6 +9,7 @@ three folds. Its other splits are `--config.data.labeled=1/100`, `1/20` and `1/8
 from ml_collections import ConfigDict
 
 from carjax.config import default_config
+from carjax.networks.weight_files import COCO_FILE
 from experiments.card_paper import with_variant
 
 
@@ -18,5 +19,5 @@ def get_config(variant: str = "") -> ConfigDict:
     config.model.backbone = "resnet101"
     config.train.update(supervised_steps=10_000, epochs=40, batch_size=8)
     if variant == "paper":
-        config.model.weights = "data/resnet101COCO-41f33a49.pth"
+        config.model.weights = f"data/{COCO_FILE}"
     return with_variant(config, variant)

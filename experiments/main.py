@@ -7,7 +7,7 @@ from absl import flags
 from ml_collections import ConfigDict, config_flags
 
 import carjax
-from carjax import terminal
+from carjax import allocator, terminal
 
 USAGE = """Usage: python -m experiments.main --config=FILE [--workdir=RUN] [--config.KEY=VALUE ...]
 Configs are in experiments/, and docs/settings.md lists the keys. RUN is runs/CONFIG_NAME by default."""
@@ -42,4 +42,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
+    allocator.restart_with_huge_pages()
     main()

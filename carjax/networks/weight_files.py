@@ -11,6 +11,8 @@ from data_pipelines.errors import UserError
 
 Tensors = dict[str, np.ndarray]
 
+COCO_FILE = "resnet101COCO-41f33a49.pth"
+_COCO_FOLDER = "http://vllab1.ucmerced.edu/~whung/adv-semi-seg"
 _PYTORCH_SUFFIXES = (".pth", ".pt", ".bin")
 
 
@@ -20,6 +22,11 @@ def read_tensors(source: str) -> Tensors:
     names_a_file = path.is_file() or path.suffix in (*_PYTORCH_SUFFIXES, ".safetensors")
     if not names_a_file and re.fullmatch(r"\w[\w.-]*/[\w.-]+", source) and not path.exists():
         path = _download(source)
+    if not path.is_file() and path.name == COCO_FILE:
+        raise UserError(
+            f"{path} (model.weights) does not exist. Download {_COCO_FOLDER}/{COCO_FILE}, and put it there "
+            "or point model.weights at it."
+        )
     if not path.is_file():
         raise UserError(
             f"model.weights is {source!r}, and there is no such file. Give a .safetensors or .pth file, "

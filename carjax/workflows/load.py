@@ -11,7 +11,7 @@ from data_pipelines.errors import UserError
 
 def load(model: str | Path, step: int | None = None) -> Model:
     """Opens an exported model, or a run, finished or not: its latest checkpoint, or that of `step`."""
-    hardware.prepare()
+    hardware.use_compilation_cache()
     run = RunFolder(model)
     if is_model(run.path):
         if step is not None:

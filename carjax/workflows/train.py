@@ -33,7 +33,7 @@ from data_pipelines.splits import Partition, partition
 
 def run_experiment(config: ConfigDict, workdir: str | Path) -> dict[str, Any]:
     """Trains, or resumes the run in `workdir`, and returns the content of its `results.json`."""
-    hardware.prepare()
+    hardware.use_compilation_cache()
     settings, run = Settings.of(config), RunFolder(workdir)
     dataset = open_dataset(settings.data.root, settings.data.name)
     records = partition(dataset, settings.data.labeled, settings.data.fold)

@@ -4,6 +4,8 @@ import sys
 import pytest
 
 from carjax.config import Settings
+from carjax.networks.pretrained import load_pretrained
+from data_pipelines.errors import UserError
 from experiments import card_camvid_small, card_cityscapes, card_voc, demo
 
 
@@ -27,6 +29,12 @@ def test_the_paper_form_has_the_papers_numbers(experiment, crop):
     assert (optimizer.name, optimizer.learning_rate, optimizer.weight_decay) == ("sgd", 1e-3, 5e-4)
     assert (card.vote, card.noisy_percentile, card.progressive) == ("printed", 60, True)
     assert settings.self_training.teacher_decay == 0.999
+
+
+def test_the_paper_form_for_voc_asks_for_the_coco_file(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(UserError, match=r"Download http.*resnet101COCO"):
+        load_pretrained(Settings.of(card_voc.get_config("paper")).model, classes=21)
 
 
 @pytest.mark.parametrize(

@@ -122,8 +122,8 @@ def test_four_devices_train_as_one_does(finished, tmp_path, pytestconfig):
 
 
 def test_an_export_scores_as_its_run_did(finished, tmp_path, capsys):
-    cli.main(["export", str(finished), "--step", "8", "--out", str(tmp_path / "model")])
-    cli.main(["evaluate", str(tmp_path / "model"), "scenes", "--json"])
+    cli.run(["export", str(finished), "--step", "8", "--out", str(tmp_path / "model")])
+    cli.run(["evaluate", str(tmp_path / "model"), "scenes", "--json"])
     scores = json.loads(capsys.readouterr().out)
     assert {"miou", "pixel_accuracy", "per_class_iou"} <= scores.keys()
     assert scores.items() <= results(finished).items()
@@ -232,7 +232,7 @@ def test_a_damaged_model_is_refused(copy, damage, message):
 )
 def test_a_mistake_ends_with_one_message(finished, capsys, arguments, message):
     with pytest.raises(SystemExit) as stop:
-        cli.main(["evaluate", *(argument.format(run=finished) for argument in arguments)])
+        cli.run(["evaluate", *(argument.format(run=finished) for argument in arguments)])
     assert stop.value.code == 2
     assert message in capsys.readouterr().err
 

@@ -1,24 +1,31 @@
 """The geometric augmentation: a random scale, crop and flip. Colour is changed on the device."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import cv2
 import numpy as np
 
-from data_pipelines.dataset import IGNORE, Record
+from data_pipelines.dataset import IGNORE, Image, Mask, Record
 
 Example = dict[str, np.ndarray]
 
 _PADDING_COLOR = (124, 116, 104)  # ImageNet's mean, which normalises to zero.
+_REDRAWS = 10
 
 
 @dataclass(frozen=True)
 class Cropping:
-    """The crop's (height, width), the range that the scale is drawn from, and whether to mirror half."""
+    """The crop's (height, width), the range that the scale is drawn from, and whether to mirror half.
+
+    With `max_class_share` below 1, a crop with a mask is redrawn a few times, at the same scale, until no
+    class covers that share of its labelled pixels.
+    """
 
     size: tuple[int, int]
     scales: tuple[float, float] = (1.0, 1.0)
     flip: bool = True
+    max_class_share: float = 1.0
 
 
 def blank_crop(cropping: Cropping) -> Example:
@@ -40,25 +47,76 @@ def random_crop(record: Record, rng: np.random.Generator, cropping: Cropping) ->
     """
     image, mask = record.read()
     scale = rng.uniform(*cropping.scales)
-    rows = _Span.draw(rng, image.shape[0], scale, cropping.size[0])
-    columns = _Span.draw(rng, image.shape[1], scale, cropping.size[1])
-    if cropping.flip and rng.random() < 0.5:
-        columns = columns.reversed()
+    window = _Window.draw(rng, image, scale, cropping)
+    if mask is None:
+        return window.cut_image(image)
+    for _ in range(_REDRAWS if cropping.max_class_share < 1 else 0):
+        if _is_mixed(window.cut_mask(mask), cropping.max_class_share):
+            break
+        window = _Window.draw(rng, image, scale, cropping)
+    return window.cut_image(image) | {"mask": window.cut_mask(mask)}
 
-    crop = blank_crop(cropping)
-    filled = np.s_[: rows.count, : columns.count]
-    crop["valid"][filled] = True
-    crop["image"][filled] = cv2.warpAffine(
-        image,
-        np.array([[columns.step, 0, columns.first], [0, rows.step, rows.first]]),
-        (columns.count, rows.count),
-        flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP,
-        borderMode=cv2.BORDER_REPLICATE,
-    )
-    if mask is not None:
-        crop["mask"] = np.full(cropping.size, IGNORE, np.uint8)
-        crop["mask"][filled] = mask[rows.nearest()][:, columns.nearest()]
-    return crop
+
+def random_clip_crop(
+    images: Sequence[Image], length: int, rng: np.random.Generator, cropping: Cropping
+) -> Example:
+    """One random scale, crop and flip of pictures of one size, then blank frames up to `length`.
+
+    Returns:
+        `image`, uint8 [T, H, W, 3], and `valid`, bool [T, H, W].
+    """
+    crops = []
+    if images:
+        window = _Window.draw(rng, images[0], rng.uniform(*cropping.scales), cropping)
+        crops = [window.cut_image(image) for image in images]
+    return stack(crops + [blank_crop(cropping) for _ in range(length - len(crops))])
+
+
+def stack(crops: Sequence[Example]) -> Example:
+    """The crops along a new first axis."""
+    return {key: np.stack([crop[key] for crop in crops]) for key in crops[0]}
+
+
+def _is_mixed(mask: Mask, max_share: float) -> bool:
+    # With a share below 1, this also turns down a single class, and no class at all.
+    counts = np.bincount(mask[mask != IGNORE], minlength=1)
+    return bool(counts.max() < max_share * counts.sum())
+
+
+@dataclass(frozen=True)
+class _Window:
+    """The part of a picture that a crop shows."""
+
+    rows: "_Span"
+    columns: "_Span"
+    cropping: Cropping
+
+    @classmethod
+    def draw(cls, rng: np.random.Generator, image: Image, scale: float, cropping: Cropping) -> "_Window":
+        rows = _Span.draw(rng, image.shape[0], scale, cropping.size[0])
+        columns = _Span.draw(rng, image.shape[1], scale, cropping.size[1])
+        if cropping.flip and rng.random() < 0.5:
+            columns = columns.reversed()
+        return cls(rows, columns, cropping)
+
+    def cut_image(self, image: Image) -> Example:
+        rows, columns = self.rows, self.columns
+        crop = blank_crop(self.cropping)
+        filled = np.s_[: rows.count, : columns.count]
+        crop["valid"][filled] = True
+        crop["image"][filled] = cv2.warpAffine(
+            image,
+            np.array([[columns.step, 0, columns.first], [0, rows.step, rows.first]]),
+            (columns.count, rows.count),
+            flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP,
+            borderMode=cv2.BORDER_REPLICATE,
+        )
+        return crop
+
+    def cut_mask(self, mask: Mask) -> Mask:
+        crop = np.full(self.cropping.size, IGNORE, np.uint8)
+        crop[: self.rows.count, : self.columns.count] = mask[self.rows.nearest()][:, self.columns.nearest()]
+        return crop
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,9 @@
 """What every source produces: lists of lazily read records, and their classes."""
 
-from collections.abc import Callable, Mapping, Sequence
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import TypeAlias
 
 import numpy as np
@@ -62,6 +64,8 @@ class Dataset:
         scored_split: The key in `splits` that the protocol scores on.
         resolution: "full", or "half" where the records are half the size of the published files.
         aliases: The names that published lists use, mapped to record names.
+        list_frames: Lists unlabelled video frames, which can take seconds. Read them through `frames`.
+        frames_download: How to get those frames, if the dataset has any.
     """
 
     name: str
@@ -71,6 +75,33 @@ class Dataset:
     scored_split: str
     resolution: str = "full"
     aliases: Mapping[str, str] = field(default_factory=dict)
+    list_frames: Callable[[], Iterable[Record]] = tuple
+    frames_download: str = ""
+
+    def frames(self) -> tuple[Record, ...]:
+        """The unlabelled frames that may be trained on, listed afresh on every call.
+
+        One video can hold several splits, so a frame goes with the next still, or else with the last one.
+        """
+        trained = {record.name for record in self.train}
+        stills = by_video(chain(*self.splits.values(), self.train))
+        frames = []
+        for video, found in by_video(self.list_frames()).items():
+            if numbers := list(stills.get(video, ())):
+                for number, frame in found.items():
+                    owner = numbers[min(bisect_left(numbers, number), len(numbers) - 1)]
+                    if stills[video][owner].name in trained:
+                        frames.append(frame)
+        return tuple(frames)
+
+
+def by_video(records: Iterable[Record]) -> dict[str, dict[int, Record]]:
+    """Each video's records by rising frame number. Of two in one place, the later is kept."""
+    videos: dict[str, dict[int, Record]] = {}
+    for record in records:
+        if record.video is not None and record.frame is not None:
+            videos.setdefault(record.video, {})[record.frame] = record
+    return {video: dict(sorted(frames.items())) for video, frames in videos.items()}
 
 
 def even_sample(records: Sequence[Record], limit: int) -> list[Record]:

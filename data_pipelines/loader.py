@@ -8,12 +8,14 @@ import threading
 from collections.abc import Generator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
+from statistics import mode
 from typing import TypeVar
 
 import grain
 import numpy as np
 
-from data_pipelines.crops import Cropping, Example, blank_crop, random_crop
+from data_pipelines.clips import Clip
+from data_pipelines.crops import Cropping, Example, blank_crop, random_clip_crop, random_crop, stack
 from data_pipelines.dataset import IGNORE, Image, Mask, Record, even_sample
 from data_pipelines.errors import UserError
 
@@ -24,7 +26,7 @@ _MAX_THREADS = 8
 
 
 def train_batches(
-    streams: Mapping[str, Sequence[Record]],
+    streams: Mapping[str, Sequence[Record | Clip]],
     *,
     cropping: Cropping,
     batch_size: int,
@@ -35,6 +37,8 @@ def train_batches(
 ) -> Generator[dict[str, Example], None, None]:
     """One batch of `random_crop`s from each stream for every step from `start_step` on. Close it when done.
 
+    A stream of clips gives `random_clip_crop`s instead: `image` [B, T, H, W, 3] and `valid` [B, T, H, W].
+
     A stream's batch depends only on the seed, the stream's name and the step, so a resume needs no state.
     `batch_size` is global: a shard gets consecutive rows of the batch, and reads no others.
     """
@@ -44,7 +48,7 @@ def train_batches(
     crops = {name: _endless_crops(name, records, cropping, seed) for name, records in streams.items()}
 
     def batches_at(step: int) -> dict[str, Example]:
-        return {name: _stack([crops[name][step * batch_size + row] for row in rows]) for name in crops}
+        return {name: stack([crops[name][step * batch_size + row] for row in rows]) for name in crops}
 
     return prefetch(grain.MapDataset.range(start_step, sys.maxsize // batch_size).map(batches_at))
 
@@ -78,7 +82,9 @@ def prefetch(dataset: "grain.MapDataset[T]") -> Generator[T, None, None]:
         yield from elements
 
 
-def _endless_crops(name: str, records: Sequence[Record], cropping: Cropping, seed: int) -> grain.MapDataset:
+def _endless_crops(
+    name: str, records: Sequence[Record | Clip], cropping: Cropping, seed: int
+) -> grain.MapDataset:
     if not records:
         raise UserError(f"There are no {name} images to train on. Change data.labeled, or the method.")
     order_seed, crop_seed = np.frombuffer(hashlib.sha256(f"{seed}/{name}".encode()).digest(), "<u4")[:2]
@@ -90,31 +96,49 @@ def _endless_crops(name: str, records: Sequence[Record], cropping: Cropping, see
     )
 
 
-def _stack(crops: Sequence[Example]) -> Example:
-    return {key: np.stack([crop[key] for crop in crops]) for key in crops[0]}
-
-
 class _Cropper:
-    """`random_crop` for a long run: it keeps decoded pictures, and outlives a damaged unlabelled one."""
+    """Cropping for a long run: it keeps decoded pictures, and outlives a damaged unlabelled one."""
 
     def __init__(self, cropping: Cropping) -> None:
         self._cropping = cropping
         self._decoded: dict[str, Record] = {}
         self._free_bytes = _CACHE_BYTES
-        self._damaged: set[str] = set()
+        self._skipped: set[str] = set()
         self._lock = threading.Lock()
 
-    def __call__(self, record: Record, rng: np.random.Generator) -> Example:
+    def __call__(self, source: Record | Clip, rng: np.random.Generator) -> Example:
+        if isinstance(source, Clip):
+            return random_clip_crop(self._images(source.draw(rng)), source.length, rng, self._cropping)
+        record = self._readable(source)
+        return random_crop(record, rng, self._cropping) if record else blank_crop(self._cropping)
+
+    def _images(self, frames: Sequence[Record]) -> list[Image]:
+        """The frames that can be read and have the commonest size: one crop would misalign the others."""
+        images = [(frame, record.read_image()) for frame in frames if (record := self._readable(frame))]
+        shape = mode(image.shape for _, image in images) if images else ()
+        for frame, image in images:
+            if image.shape != shape:
+                self._warn_once(
+                    frame,
+                    f"{frame.name} is {image.shape[1]}x{image.shape[0]} but other frames of its clip are "
+                    f"{shape[1]}x{shape[0]}. Save a video's frames at one size.",
+                )
+        return [image for _, image in images if image.shape == shape]
+
+    def _readable(self, record: Record) -> Record | None:
         try:
-            return random_crop(self._decoded.get(record.name) or self._decode(record), rng, self._cropping)
+            return self._decoded.get(record.name) or self._decode(record)
         except UserError as error:
             if record.read_mask is not None:
                 raise
-            with self._lock:
-                if record.name not in self._damaged:
-                    self._damaged.add(record.name)
-                    logging.getLogger(__name__).warning("Skipping an unlabelled picture: %s", error)
-            return blank_crop(self._cropping)
+            self._warn_once(record, str(error))
+            return None
+
+    def _warn_once(self, record: Record, problem: str) -> None:
+        with self._lock:
+            if record.name not in self._skipped:
+                self._skipped.add(record.name)
+                logging.getLogger(__name__).warning("Skipping an unlabelled picture: %s", problem)
 
     def _decode(self, record: Record) -> Record:
         image, mask = record.read()

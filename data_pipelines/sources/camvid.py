@@ -1,6 +1,7 @@
 """CamVid in 11 classes at 360x480, from SegNet's copy or from the 32-colour original."""
 
 import re
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
@@ -38,6 +39,11 @@ _ORIGINAL = Encoding({}, _COLORS)
 _SPLITS = ("train", "val", "test")
 _STILLS, _LABELS = "701_StillsRaw_full", "LabeledApproved_full"
 _WIDTH, _HEIGHT = 480, 360
+_DECODED = "video_image_down_2x"
+_FRAMES_DOWNLOAD = (
+    "decode the videos of http://mi.eng.cam.ac.uk/research/projects/VideoRec/CamVid/ at 480x360 into "
+    f"{_DECODED}/VIDEO/VIDEO_000001.png and so on, under data.root"
+)
 
 
 def is_under(root: Path) -> bool:
@@ -54,7 +60,17 @@ def load(root: Path) -> Dataset:
         resolution = "half"
     train = tuple(sorted(splits["train"] + splits["val"], key=lambda record: record.name))
     aliases = {_ifr_name(record.name): record.name for record in train}
-    return Dataset("camvid", CLASSES, train, splits, "test", resolution, aliases)
+    return Dataset(
+        "camvid",
+        CLASSES,
+        train,
+        splits,
+        "test",
+        resolution,
+        aliases,
+        list_frames=partial(_decoded_frames, root),
+        frames_download=_FRAMES_DOWNLOAD,
+    )
 
 
 def split_of(name: str) -> str:
@@ -74,10 +90,22 @@ def _place(name: str) -> tuple[str, int]:
     return match[1], int(match[2])
 
 
-def _ifr_name(name: str) -> str:
+def _ifr_offset(video: str) -> int:
     """IFR's lists, which TDC shares, count the decoded frames of each video from 1."""
+    return -6660 if video == "0001TP" else 1
+
+
+def _ifr_name(name: str) -> str:
     video, frame = _place(name)
-    return f"{video}_{frame - 6660 if video == '0001TP' else frame + 1:06d}"
+    return f"{video}_{frame + _ifr_offset(video):06d}"
+
+
+def _decoded_frames(root: Path) -> Iterator[Record]:
+    if holder := files.find_holder(root, _DECODED):
+        for name, path in files.pictures_in(holder / _DECODED).items():
+            video, number = _place(name)
+            frame = number - _ifr_offset(video)
+            yield Record(f"{_DECODED}/{name}", partial(read_image, path), None, video, frame)
 
 
 def _segnet_records(folder: Path, split: str) -> tuple[Record, ...]:

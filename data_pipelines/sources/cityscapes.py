@@ -1,5 +1,6 @@
 """Cityscapes with its fine masks, at half size as in the semi-supervised papers."""
 
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -43,38 +44,84 @@ _ENCODING = Encoding(
     values=dict.fromkeys(range(34), IGNORE) | {label: number for number, label in enumerate(_LABELS)},
     colors={(0, 0, 0): IGNORE} | {color: number for number, color in enumerate(CLASSES.colors)},
 )
-_ARCHIVES = ("leftImg8bit", "gtFine")
+_STILLS, _SEQUENCES, _MASKS = "leftImg8bit", "leftImg8bit_sequence", "gtFine"
+_IMAGE_ENDING, _MASK_ENDING = "_leftImg8bit", "_gtFine_labelIds"
+_SNIPPET = range(-19, 11)  # The published frames around each labelled one.
+_FRAMES_DOWNLOAD = (
+    "get leftImg8bit_sequence_trainvaltest.zip from https://www.cityscapes-dataset.com/downloads/ and "
+    "unpack it under data.root"
+)
 
 
 def is_under(root: Path) -> bool:
-    return any(files.find_holder(root, f"{archive}/train") for archive in _ARCHIVES)
+    return any(_unpacked(root, archive) for archive in (_STILLS, _MASKS, _SEQUENCES))
 
 
 def load(root: Path) -> Dataset:
     """Trains on `train` and scores on `val`. The masks of `test` are not public."""
-    images, masks = (_unpacked(root, archive) for archive in _ARCHIVES)
+    images, masks = _unpacked(root, _STILLS) or _unpacked(root, _SEQUENCES), _unpacked(root, _MASKS)
+    if images is None or masks is None:
+        missing = _MASKS if images else _STILLS
+        raise UserError(f"Found no {missing}/train in {root}. data.root must hold both archives: {DOWNLOAD}")
     splits = {}
     for split in ("train", "val"):
-        pairs = files.pairs_in(images / split, masks / split, "_leftImg8bit", "_gtFine_labelIds")
+        if images.name == _STILLS:
+            pairs = files.pairs_in(images / split, masks / split, _IMAGE_ENDING, _MASK_ENDING)
+        else:
+            pairs = _pairs_in_sequences(images / split, masks / split)
         splits[split] = tuple(_record(name, *pair) for name, pair in pairs.items())
-    aliases = {f"{record.name}_leftImg8bit": record.name for record in splits["train"]}
-    return Dataset("cityscapes", CLASSES, splits["train"], splits, "val", "half", aliases)
+    train = splits["train"]
+    aliases = {record.name + _IMAGE_ENDING: record.name for record in train}
+    return Dataset(
+        "cityscapes",
+        CLASSES,
+        train,
+        splits,
+        "val",
+        "half",
+        aliases,
+        list_frames=partial(_snippet_frames, root, train),
+        frames_download=_FRAMES_DOWNLOAD,
+    )
 
 
-def _unpacked(root: Path, archive: str) -> Path:
+def _unpacked(root: Path, archive: str) -> Path | None:
     holder = files.find_holder(root, f"{archive}/train")
-    if holder is None:
-        raise UserError(f"Found no {archive}/train in {root}. data.root must hold both archives: {DOWNLOAD}")
-    return holder / archive
+    return holder / archive if holder else None
+
+
+def _pairs_in_sequences(image_folder: Path, mask_folder: Path) -> dict[str, tuple[Path, Path]]:
+    """Each mask with its frame, found by name: listing would pass over 29 other frames for each."""
+    masks = files.pictures_in(mask_folder, _MASK_ENDING)
+    if not masks:
+        raise UserError(f"{mask_folder} is missing or holds no masks. Unpack the dataset again.")
+    pairs = {
+        name: (image, mask)
+        for name, mask in masks.items()
+        if (image := image_folder / mask.parent.name / f"{name}{_IMAGE_ENDING}.png").is_file()
+    }
+    files.require(masks, pairs, image_folder)
+    return pairs
 
 
 def _record(name: str, image: Path, mask: Path) -> Record:
-    video, _, frame = name.rpartition("_")
+    frame = name.rpartition("_")[2]
     if not frame.isdecimal():
         raise UserError(
             f"{image} is not named CITY_SEQUENCE_FRAME_leftImg8bit. Restore its name or remove it."
         )
-    return Record(name, partial(_read_half_image, image), partial(_read_half_mask, mask), video, int(frame))
+    # Some sequences hold many snippets. Each is a video of its own, named after its labelled frame.
+    return Record(name, partial(_read_half_image, image), partial(_read_half_mask, mask), name, int(frame))
+
+
+def _snippet_frames(root: Path, stills: Sequence[Record]) -> Iterator[Record]:
+    folder = _unpacked(root, _SEQUENCES)
+    paths = files.pictures_in(folder / "train", _IMAGE_ENDING) if folder else {}
+    for still in stills:
+        sequence, _, labeled = still.name.rpartition("_")
+        for frame in (int(labeled) + offset for offset in _SNIPPET):
+            if (name := f"{sequence}_{frame:06d}") in paths:
+                yield Record(name, partial(_read_half_image, paths[name]), None, still.video, frame)
 
 
 # The papers halve with OpenCV's bilinear and nearest modes: a 2x2 mean, and the even rows and columns.

@@ -47,3 +47,23 @@ def test_the_mask_is_that_of_the_nearest_pixel(shape, size, seed, axis):
     crop = random_crop(record, np.random.default_rng(seed), Cropping(size, (0.3, 3.0)))
     assert crop["image"].shape == (*size, 3)
     assert np.abs(crop["image"][..., 0] / 10 - crop["mask"])[crop["valid"]].max() <= 0.51
+
+
+def test_a_class_share_redraws_lopsided_crops():
+    mask = np.tile(np.array([IGNORE, 0, 0, 0, 1, 1, 1, 1], np.uint8), (4, 1))
+    record = Record("halves", lambda: np.stack([mask] * 3, axis=-1), lambda: mask)
+
+    def ones(share):
+        cropping = Cropping((4, 4), max_class_share=share)
+        crops = [random_crop(record, np.random.default_rng(seed), cropping) for seed in range(60)]
+        assert all((crop["image"][..., 0] == crop["mask"]).all() for crop in crops)
+        return [(crop["mask"][0] == 1).sum() for crop in crops]
+
+    assert set(ones(1.0)) == {0, 1, 2, 3, 4}
+    assert set(ones(0.8)) == {1, 2, 3}
+    assert ones(0.75).count(2) > 48  # One window in five will do, and there are 11 draws.
+
+
+def test_redrawing_gives_up_on_a_single_class(records):
+    crop = random_crop(records(1)[0], np.random.default_rng(0), Cropping((4, 4), max_class_share=0.75))
+    assert (crop["mask"] == 0).all()

@@ -128,7 +128,7 @@ def test_cityscapes_is_mapped_and_halved(tmp_path, save, folders):
     (record,) = dataset.splits[dataset.scored_split]
     image, mask = record.read()
     assert (dataset.resolution, len(dataset.classes)) == ("half", 19)
-    assert (record.video, record.frame) == ("lindau_000002", 19)
+    assert (record.video, record.frame) == ("lindau_000002_000019", 19)
     np.testing.assert_allclose(image, PICTURE.reshape(2, 2, 4, 2, 3).mean(axis=(1, 3)), atol=0.5)
     np.testing.assert_array_equal(mask, [[0, 18, IGNORE, 13]] * 2)
 

@@ -51,6 +51,12 @@ class DataSettings:
     fold: int = setting(0, "Seeds the draw of a count or a share.", NOT_NEGATIVE)
     crop: tuple[int, int] = setting((321, 321), "The training crop.", SIZE)
     scales: tuple[float, float] = setting((0.75, 1.5), "Images are rescaled within this range first.", RANGE)
+    max_class_share: float = setting(
+        1.0, "Below 1, a labelled crop is redrawn until no class covers this share.", between(0, 1)
+    )
+    clip_frames: int = setting(5, "Frames in a clip (TDC's `T`).", POSITIVE)
+    clip_span: int = setting(30, "A clip is drawn from this many frames of its video.", POSITIVE)
+    clip_gap: int = setting(30, "A clip never crosses a larger gap in frame numbers.", POSITIVE)
     color_jitter: float = setting(0.4, "Strength of the colour changes that the student sees.", between(0, 1))
 
 
@@ -58,12 +64,16 @@ class DataSettings:
 class ModelSettings:
     backbone: str = setting("resnet101", "`resnet18`, `resnet50`, `resnet101`, or the demo's `resnet_tiny`.")
     weights: str = setting("default", "The backbone's `default`, a Hugging Face name, a file, or `none`.")
+    head: str = setting(
+        "deeplabv2", "What turns the backbone's levels into logits.", one_of("deeplabv2", "pspnet")
+    )
+    head_relu: bool = setting(True, "Whether PSPNet's head has ReLUs. TDC's has none.")
     output_stride: int = setting(8, "Past this stride the backbone dilates instead.", one_of(4, 8, 16))
-    aspp_branches: int = setting(2, "How many of the rates 6, 12, 18 and 24 the head sums.", between(1, 4))
+    aspp_branches: int = setting(2, "How many of the rates 6, 12, 18 and 24 DeepLabv2 sums.", between(1, 4))
     layout: str = setting(
         "auto",
-        "Where ResNet strides and dilates. `auto` is `caffe` for the COCO file and `torchvision` otherwise.",
-        one_of("auto", "torchvision", "caffe"),
+        "ResNet's stem, strides and dilations. `auto` follows the weights.",
+        one_of("auto", "torchvision", "deep_stem", "caffe"),
     )
     preprocessing: str = setting(
         "auto",
@@ -80,7 +90,7 @@ class TrainSettings:
     supervised_steps: int = setting(10_000, "How many steps come first, on labels alone.", NOT_NEGATIVE)
     epochs: int = setting(40, "Passes over the unlabelled images, if `train.steps` is 0.", POSITIVE)
     batch_size: int = setting(
-        8, "Labelled images per step, and as many unlabelled, over all devices.", POSITIVE
+        8, "Labelled images per step, and as many unlabelled images or clips, over all devices.", POSITIVE
     )
     labeled_weight: float = setting(
         1.0,
@@ -106,6 +116,7 @@ class OptimizerSettings:
     learning_rate: float = setting(
         1e-4, "The backbone's. It falls as `(1 - t/T)^0.9` in each stage.", POSITIVE
     )
+    final_learning_rate: float = setting(0.0, "Where the rate of every part ends.", NOT_NEGATIVE)
     head_multiplier: float = setting(2.0, "Multiplies the rate of the segmenter's head.", POSITIVE)
     helper_multiplier: float = setting(
         10.0, "Multiplies the rate of helper networks, such as CARNet.", POSITIVE
@@ -162,6 +173,16 @@ class CardSettings:
 
 
 @dataclass(frozen=True)
+class TdcSettings:
+    weight: float = setting(0.2, "Of the unlabelled loss (lambda in TDC Eq. 7).", NOT_NEGATIVE)
+    ramp_steps: int = setting(4000, "That weight rises over this many steps.", NOT_NEGATIVE)
+    context: str = setting(
+        "both", "Which neighbouring frames give context prototypes.", one_of("both", "previous", "none")
+    )
+    initial_scale: float = setting(1.0, "Where the two learned scales of TDC Eq. 10 start.", POSITIVE)
+
+
+@dataclass(frozen=True)
 class EvalSettings:
     split: str = setting(
         "default", "What is scored: the dataset's `default`, a split, or the `hidden` masks."
@@ -182,13 +203,14 @@ class CheckpointSettings:
 @dataclass(frozen=True)
 class Settings:
     seed: int = setting(0, "Seeds everything but the choice of labelled images.", between(0, 2**31 - 1))
-    method: str = setting("card", "`supervised`, `self_training` or `card`.")
+    method: str = setting("card", "`supervised`, `self_training`, `card` or `tdc`.")
     data: DataSettings = DataSettings()
     model: ModelSettings = ModelSettings()
     train: TrainSettings = TrainSettings()
     optimizer: OptimizerSettings = OptimizerSettings()
     self_training: SelfTrainingSettings = SelfTrainingSettings()
     card: CardSettings = CardSettings()
+    tdc: TdcSettings = TdcSettings()
     eval: EvalSettings = EvalSettings()
     checkpoint: CheckpointSettings = CheckpointSettings()
 
@@ -250,7 +272,7 @@ def as_markdown() -> str:
         [
             "# Settings\n",
             "Change one in a config file, or with a flag such as `--config.data.crop='(97, 97)'`.",
-            "Equations are CARD's. `make docs` writes this page from `carjax/config.py`.\n",
+            "Unnamed equations are CARD's. `make docs` writes this page from `carjax/config.py`.\n",
             "| Key | Default | Meaning | Allowed |",
             "|---|---|---|---|",
             *rows,

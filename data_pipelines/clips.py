@@ -2,7 +2,7 @@
 
 import logging
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -29,6 +29,10 @@ class Clip:
         """Up to `length` of the candidates, in order."""
         chosen = rng.permutation(len(self.candidates))[: self.length]
         return [self.candidates[index] for index in sorted(chosen)]
+
+
+Streams = Mapping[str, Sequence[Record | Clip]]
+"""What training draws its batches from, by name."""
 
 
 def training_clips(dataset: Dataset, *, frames: int, span: int, max_gap: int) -> Sequence[Clip]:

@@ -5,7 +5,7 @@ import logging
 import os
 import sys
 import threading
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Generator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from statistics import mode
@@ -14,7 +14,7 @@ from typing import TypeVar
 import grain
 import numpy as np
 
-from data_pipelines.clips import Clip
+from data_pipelines.clips import Clip, Streams
 from data_pipelines.crops import Cropping, Example, blank_crop, random_clip_crop, random_crop, stack
 from data_pipelines.dataset import IGNORE, Image, Mask, Record, even_sample
 from data_pipelines.errors import UserError
@@ -26,7 +26,7 @@ _MAX_THREADS = 8
 
 
 def train_batches(
-    streams: Mapping[str, Sequence[Record | Clip]],
+    streams: Streams,
     *,
     cropping: Cropping,
     batch_size: int,

@@ -1,6 +1,7 @@
 """The step around the loss: the transfer, the optimizer and the teacher's average."""
 
 from collections.abc import Mapping
+from functools import partial
 
 import numpy as np
 import torch
@@ -13,7 +14,8 @@ class Trainer:
     def __init__(self, method: Card):
         self.method, self.done = method, 0
         self.optimizer = _make_optimizer(method)
-        self.schedule = torch.optim.lr_scheduler.LambdaLR(self.optimizer, self._rate_factor)
+        factors = [partial(self._rate_factor, group["lr"]) for group in self.optimizer.param_groups]
+        self.schedule = torch.optim.lr_scheduler.LambdaLR(self.optimizer, factors)
         self._student, self._teacher = _averaged(method.student), _averaged(method.teacher)
         method.teacher.load_state_dict(method.student.state_dict())
 
@@ -34,10 +36,12 @@ class Trainer:
             x = x.pin_memory().to(device, non_blocking=True)
         return x.permute(0, 3, 1, 2).contiguous(memory_format=self.method.layout) if x.ndim == 4 else x
 
-    def _rate_factor(self, step: int) -> float:
+    def _rate_factor(self, first_rate: float, step: int) -> float:
         train, ramp_steps = self.method.settings.train, self.method.settings.optimizer.ramp_steps
         ramp = min((step + 1) / max(ramp_steps, 1), 1)
-        return ramp * max(1 - step / (train.steps - train.supervised_steps), 0) ** 0.9
+        final = min(self.method.settings.optimizer.final_learning_rate / first_rate, 1)
+        remaining = max(1 - step / (train.steps - train.supervised_steps), 0) ** 0.9
+        return ramp * (final + (1 - final) * remaining)
 
     def _update_teacher(self) -> None:
         share = 1 - self.method.settings.self_training.teacher_decay

@@ -4,9 +4,11 @@ from carjax.methods.base import Method
 from carjax.methods.card import Card
 from carjax.methods.self_training import SelfTraining
 from carjax.methods.supervised import Supervised
+from carjax.methods.tdc import Tdc
 
 METHODS: dict[str, type[Method]] = {
     "supervised": Supervised,
     "self_training": SelfTraining,
     "card": Card,
+    "tdc": Tdc,
 }

@@ -9,10 +9,13 @@ from flax import nnx
 from jaxtyping import Array
 
 from carjax.config import Settings
-from carjax.networks.segmenter import Segmenter
+from carjax.networks.segmenter import Segmentation, Segmenter
 
 Crops: TypeAlias = dict[str, Array]
-"""`image`, uint8 `[b, h, w, 3]`; `valid`, false on padding; and for labelled crops `mask`, `[b, h, w]`."""
+"""`image`, uint8 `[b, h, w, 3]`; `valid`, false on padding; and for labelled crops `mask`, `[b, h, w]`.
+
+Clips have an axis of frames after `b`.
+"""
 
 Batch: TypeAlias = dict[str, Crops]
 """Crops from each of a stage's streams."""
@@ -43,13 +46,17 @@ class Context:
     def student(self) -> Segmenter:
         return self.networks["segmenter"]
 
+    def segment(self, images: Array) -> Segmentation:
+        """One training pass of the student."""
+        return self.student(images, train=True, rngs=self.rngs)
+
 
 @dataclass(frozen=True)
 class Stage:
     """Steps that share one loss. Each stage starts its own optimizer and learning-rate schedule.
 
     Attributes:
-        streams: The crops that the loss needs: `labeled`, `unlabeled` or both.
+        streams: The crops that the loss needs: any of `labeled`, `unlabeled` and `clips`.
         teacher_decay: If given, the stage keeps a teacher, which is then the model that it delivers.
         pseudo_labels: Named label maps for unlabelled crops, to be scored against hidden masks.
     """

@@ -6,14 +6,12 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from carjax.config import Settings
 from carjax.methods.base import Batch, Context, Crops, Loss, Stage
 from carjax.methods.supervised import Supervised
 from carjax.networks.segmenter import Segmentation
 from carjax.ops.losses import cross_entropy
 from carjax.ops.views import deinterleave, interleave, paste, random_boxes, random_classes
 from data_pipelines.dataset import IGNORE
-from data_pipelines.errors import UserError
 
 
 class Lesson(NamedTuple):
@@ -26,32 +24,14 @@ class Lesson(NamedTuple):
 
 
 class SelfTraining(Supervised):
-    def __init__(self, settings: Settings, classes: int):
-        super().__init__(settings, classes)
-        train = settings.train
-        if train.supervised_steps > train.steps:
-            raise UserError(
-                f"train.supervised_steps is {train.supervised_steps}, but train.steps, which includes them, "
-                f"is {train.steps}. Lower the first or raise the second."
-            )
-        if not train.supervised_steps and not train.labeled_weight:
-            raise UserError(
-                "train.supervised_steps and train.labeled_weight are both 0. Raise one to use the labels."
-            )
-
     def stages(self) -> list[Stage]:
-        train = self.settings.train
-        return [
-            Stage("warm-up", train.supervised_steps, ("labeled",), self.supervised_loss),
-            Stage(
-                "self-training",
-                train.steps - train.supervised_steps,
-                ("labeled", "unlabeled") if train.labeled_weight else ("unlabeled",),
-                self.self_training_loss,
-                teacher_decay=self.settings.self_training.teacher_decay,
-                pseudo_labels=self.pseudo_labels,
-            ),
-        ]
+        return self.after_warm_up(
+            "self-training",
+            "unlabeled",
+            self.self_training_loss,
+            teacher_decay=self.settings.self_training.teacher_decay,
+            pseudo_labels=self.pseudo_labels,
+        )
 
     def ask_teacher(self, context: Context, crops: Crops) -> tuple[Segmentation, Array]:
         """The teacher's output for the unchanged crops, and its labels."""
@@ -94,7 +74,7 @@ class SelfTraining(Supervised):
 
     def study(self, context: Context, lessons: dict[str, Lesson]) -> Segmentation:
         """One pass of the student over all the lessons, interleaved."""
-        return context.student(interleave(*(lesson.images for lesson in lessons.values())), train=True)
+        return context.segment(interleave(*(lesson.images for lesson in lessons.values())))
 
     def segmentation_loss(self, context: Context, output: Segmentation, lessons: dict[str, Lesson]) -> Loss:
         """CARD Eq. 15 on pseudo labels and Eq. 13 on masks."""

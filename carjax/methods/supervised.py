@@ -1,5 +1,6 @@
 """Labels only: the baseline, and the warm-up of the other methods."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -10,6 +11,7 @@ from jaxtyping import Array
 from carjax.methods.base import Batch, Context, Crops, Loss, Method, Stage
 from carjax.ops.losses import balancing_weights, cross_entropy
 from carjax.ops.views import jitter_colors
+from data_pipelines.errors import UserError
 
 
 class Supervised(Method):
@@ -19,8 +21,28 @@ class Supervised(Method):
     def stages(self) -> list[Stage]:
         return [Stage("labels only", self.settings.train.steps, ("labeled",), self.supervised_loss)]
 
+    def after_warm_up(
+        self, name: str, stream: str, loss: Callable[[Context, Batch], Loss], **options: Any
+    ) -> list[Stage]:
+        """`train.supervised_steps` on labels alone, then a stage that adds an unlabelled `stream`."""
+        train = self.settings.train
+        if train.supervised_steps > train.steps:
+            raise UserError(
+                f"train.supervised_steps is {train.supervised_steps}, but train.steps, which includes them, "
+                f"is {train.steps}. Lower the first or raise the second."
+            )
+        if not train.supervised_steps and not train.labeled_weight:
+            raise UserError(
+                "train.supervised_steps and train.labeled_weight are both 0. Raise one to use the labels."
+            )
+        streams = ("labeled", stream) if train.labeled_weight else (stream,)
+        return [
+            Stage("warm-up", train.supervised_steps, ("labeled",), self.supervised_loss),
+            Stage(name, train.steps - train.supervised_steps, streams, loss, **options),
+        ]
+
     def supervised_loss(self, context: Context, batch: Batch) -> Loss:
-        output = context.student(self.student_view(context, batch["labeled"]), train=True)
+        output = context.segment(self.student_view(context, batch["labeled"]))
         loss = self.labeled_loss(context, output.pixel_logits, batch["labeled"]["mask"])
         return loss, {"supervised_loss": loss}
 

@@ -16,14 +16,16 @@ class DeepLabHead(nnx.Module):
     def __init__(
         self, widths: tuple[int, ...], grids: tuple[Grid, ...], classes: int, *, branches: int, rngs: nnx.Rngs
     ):
-        self.grid, init = grids[-1], jax.nn.initializers.normal(0.01)
+        self.grid, self.width, init = grids[-1], widths[-1], jax.nn.initializers.normal(0.01)
         # A branch reaches as far in pixels at every output stride.
         rates = [rate * 8 // self.grid.stride for rate in _RATES_AT_STRIDE_8[:branches]]
         self.branches = nnx.List(
             [Conv(widths[-1], classes, 3, dilation=rate, bias=True, init=init, rngs=rngs) for rate in rates]
         )
 
-    def __call__(self, levels: tuple[Array, ...]) -> tuple[Array, Array]:
+    def __call__(
+        self, levels: tuple[Array, ...], *, train: bool, rngs: nnx.Rngs | None
+    ) -> tuple[Array, Array]:
         """Returns features and logits."""
         first, *others = (branch(levels[-1]) for branch in self.branches)
         return levels[-1], sum(others, first)

@@ -4,7 +4,7 @@ from carjax.config import ModelSettings, choose
 from carjax.networks.segmenter import BACKBONES, PREPROCESSING, Architecture, Segmenter
 from carjax.networks.variables import Blueprint
 from carjax.networks.weight_files import Tensors, read_tensors
-from carjax.networks.weight_import import import_weights, is_caffe_deeplab
+from carjax.networks.weight_import import import_weights, layout_of
 
 
 def load_pretrained(settings: ModelSettings, classes: int) -> tuple[Architecture, Tensors]:
@@ -12,12 +12,13 @@ def load_pretrained(settings: ModelSettings, classes: int) -> tuple[Architecture
     backbone = choose(BACKBONES, "model.backbone", settings.backbone)
     source = backbone.default_weights if settings.weights == "default" else settings.weights
     tensors = None if source == "none" else read_tensors(source)
-    layout, preprocessing = (
-        ("caffe", "caffe_rgb") if is_caffe_deeplab(tensors or {}) else ("torchvision", "imagenet")
-    )
+    layout = layout_of(tensors or {})
+    preprocessing = "caffe_rgb" if layout == "caffe" else "imagenet"
     architecture = Architecture(
         settings.backbone,
         classes,
+        head=settings.head,
+        head_relu=settings.head_relu,
         output_stride=settings.output_stride,
         layout=layout if settings.layout == "auto" else settings.layout,
         aspp_branches=settings.aspp_branches,

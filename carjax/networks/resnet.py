@@ -34,23 +34,26 @@ class Block(nnx.Module):
 class ResNet(nnx.Module):
     """Returns the outputs of the four stages, which have `widths` channels and lie on `grids`.
 
-    `caffe` selects the layout of the published DeepLabv2: a bottleneck strides in its first 1x1
-    convolution, pooling rounds up, and a stage's dilation starts at its first convolution. Otherwise each
-    kernel keeps the spacing that it has in torchvision's undilated network.
+    In the `torchvision` layout, each kernel keeps the spacing that it has in the undilated network.
+    `deep_stem` is the same after a stem of three 3x3 convolutions. `caffe` is the published DeepLabv2: a
+    bottleneck strides in its first 1x1 convolution, pooling rounds up, and a stage's dilation starts at its
+    first convolution.
     """
 
-    def __init__(self, depth: Depth, *, output_stride: int = 8, caffe: bool = False, rngs: nnx.Rngs):
-        self.caffe = caffe
-        self.stem = ConvNorm(3, depth.width, 7, stride=2, rngs=rngs)
+    def __init__(self, depth: Depth, *, output_stride: int = 8, layout: str = "torchvision", rngs: nnx.Rngs):
+        self.caffe, deep = layout == "caffe", layout == "deep_stem"
+        stem_widths = [depth.width, 2 * depth.width] if deep else []
+        self.stem = ConvNorm(3, depth.width, 3 if deep else 7, stride=2, rngs=rngs)
+        self.deep_stem = nnx.List([ConvNorm(depth.width, width, 3, rngs=rngs) for width in stem_widths])
         nominal = [4 * 2**stage for stage in range(len(depth.blocks))]
         strides = [min(stride, output_stride) for stride in nominal]
         self.grids = tuple(Grid(stride) for stride in strides)
         self.widths = tuple(depth.width * 2**stage * (4 if depth.bottleneck else 1) for stage in range(4))
         self.stages: nnx.List[nnx.List[Block]] = nnx.List()
-        inputs, last_stride, last_dilation = depth.width, 4, 1
+        inputs, last_stride, last_dilation = depth.width * (2 if deep else 1), 4, 1
         for count, width, stride, full in zip(depth.blocks, self.widths, strides, nominal, strict=True):
             dilation = full // stride
-            entry = (stride // last_stride, dilation if caffe else last_dilation)
+            entry = (stride // last_stride, dilation if self.caffe else last_dilation)
             blocks = [self._block(depth, inputs, width, *entry, dilation, rngs)]
             blocks += [
                 self._block(depth, width, width, 1, dilation, dilation, rngs) for _ in range(count - 1)
@@ -84,7 +87,10 @@ class ResNet(nnx.Module):
         return Block(convs, None if keeps_shape else ConvNorm(inputs, width, stride=stride, rngs=rngs))
 
     def __call__(self, images: Float[Array, "b h w 3"], *, train: bool) -> tuple[Array, ...]:
-        x = max_pool(self.stem(images, train=train), ceil_mode=self.caffe)
+        x = images
+        for conv in (self.stem, *self.deep_stem):
+            x = conv(x, train=train)
+        x = max_pool(x, ceil_mode=self.caffe)
         levels = []
         for stage in self.stages:
             for block in stage:

@@ -9,6 +9,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Real
 
 from carjax.networks.deeplab import DeepLabHead
+from carjax.networks.pspnet import PSPHead
 from carjax.networks.resnet import Depth, ResNet
 
 
@@ -51,6 +52,7 @@ class Architecture:
     output_stride: int = 8
     layout: str = "torchvision"
     aspp_branches: int = 2
+    head_relu: bool = True
     preprocessing: Preprocessing = PREPROCESSING["imagenet"]
 
 
@@ -75,22 +77,24 @@ class Segmenter(nnx.Module):
         self.backbone = ResNet(
             BACKBONES[architecture.backbone].depth,
             output_stride=architecture.output_stride,
-            caffe=architecture.layout == "caffe",
+            layout=architecture.layout,
             rngs=rngs,
         )
         self.level_widths, self.level_grids = self.backbone.widths, self.backbone.grids
-        self.head = DeepLabHead(
-            self.level_widths,
-            self.level_grids,
-            architecture.classes,
-            branches=architecture.aspp_branches,
-            rngs=rngs,
+        inputs = self.level_widths, self.level_grids, architecture.classes
+        self.head = (
+            PSPHead(*inputs, relu=architecture.head_relu, rngs=rngs)
+            if architecture.head == "pspnet"
+            else DeepLabHead(*inputs, branches=architecture.aspp_branches, rngs=rngs)
         )
-        self.grid = self.head.grid
+        self.grid, self.feature_width = self.head.grid, self.head.width
 
-    def __call__(self, images: Real[Array, "b H W 3"], *, train: bool) -> Segmentation:
+    def __call__(
+        self, images: Real[Array, "b H W 3"], *, train: bool, rngs: nnx.Rngs | None = None
+    ) -> Segmentation:
+        """A head with dropout needs `rngs` in order to train."""
         x = (images - jnp.array(self.preprocessing.mean)) / jnp.array(self.preprocessing.std)
         x = x[..., ::-1] if self.preprocessing.bgr else x
         levels = self.backbone(x.astype(self.dtype), train=train)
-        features, logits = self.head(levels)
+        features, logits = self.head(levels, train=train, rngs=rngs)
         return Segmentation(levels, features, logits, self.grid.upsample(logits, images.shape[1:3]))

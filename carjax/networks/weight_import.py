@@ -1,4 +1,4 @@
-"""Matching PyTorch checkpoints (torchvision, timm, and Hung et al.'s DeepLabv2) to a segmenter."""
+"""Matching PyTorch checkpoints to a segmenter: torchvision's, timm's, MIT's and Hung et al.'s."""
 
 import logging
 import re
@@ -14,6 +14,8 @@ _BLOCK = r"backbone/stages/(\d)/(\d+)"
 _LAYERS = {
     "backbone/stem/conv": lambda: "conv1",
     "backbone/stem/norm": lambda: "bn1",
+    r"backbone/deep_stem/(\d)/conv": lambda i: f"conv{i + 2}",
+    r"backbone/deep_stem/(\d)/norm": lambda i: f"bn{i + 2}",
     _BLOCK + r"/convs/(\d)/conv": lambda stage, block, i: f"layer{stage + 1}.{block}.conv{i + 1}",
     _BLOCK + r"/convs/(\d)/norm": lambda stage, block, i: f"layer{stage + 1}.{block}.bn{i + 1}",
     _BLOCK + "/projection/conv": lambda stage, block: f"layer{stage + 1}.{block}.downsample.0",
@@ -30,9 +32,11 @@ _VARIABLES = {
 _HEAD = "layer5.conv2d_list"
 
 
-def is_caffe_deeplab(tensors: Tensors) -> bool:
-    """Whether these come from the Caffe DeepLabv2, as the published COCO file does."""
-    return any(name.startswith(_HEAD) for name in tensors)
+def layout_of(tensors: Tensors) -> str:
+    """The ResNet layout that these were trained in. A DeepLabv2 head marks the Caffe COCO file."""
+    if any(name.startswith(_HEAD) for name in tensors):
+        return "caffe"
+    return "deep_stem" if "conv3.weight" in tensors else "torchvision"
 
 
 def pytorch_name(path: str) -> str:
@@ -75,9 +79,9 @@ def import_weights(tensors: Tensors, shapes: Variables, source: str) -> Tensors:
 def _head_fits(tensors: Tensors, wanted: Mapping[str, tuple[int, ...]], source: str) -> bool:
     """False if there is no head, or a whole one for another number of classes."""
     theirs = {tensor.shape[:1] for name, tensor in tensors.items() if name.startswith(_HEAD)}
-    if len(theirs) == 1 and theirs != {wanted["head/branches/0/bias"]}:
+    if len(theirs) == 1 and theirs != {wanted.get("head/branches/0/bias")}:
         logging.getLogger(__name__).warning(
-            "The head in %s is for other classes, so it starts afresh.", source
+            "The head in %s is another kind or has other classes, so it starts afresh.", source
         )
         return False
     return bool(theirs)

@@ -1,9 +1,10 @@
-"""ResNet's max pooling."""
+"""ResNet's max pooling and PSPNet's average pooling."""
 
 from functools import partial
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
@@ -26,3 +27,14 @@ def max_pool(x: Float[Array, "b h w c"], *, ceil_mode: bool = False) -> Float[Ar
 def _larger(a: Array, b: Array) -> Array:
     """Unlike `jnp.maximum`, gives a tie's whole gradient to one side."""
     return jnp.where(a >= b, a, b)
+
+
+def adaptive_average(x: Float[Array, "b h w c"], bins: int) -> Float[Array, "b bins bins c"]:
+    """As in PyTorch, bin `i` of a side `n` spans `floor(i * n / bins)` to `ceil((i + 1) * n / bins)`."""
+
+    def weights(length: int) -> np.ndarray:
+        cells, i = np.arange(length), np.arange(bins)[:, None]
+        inside = (cells >= i * length // bins) & (cells < -(-(i + 1) * length // bins))
+        return (inside / inside.sum(1, keepdims=True)).astype(np.float32)
+
+    return jnp.einsum("ih,jw,bhwc->bijc", weights(x.shape[1]), weights(x.shape[2]), x).astype(x.dtype)

@@ -3,7 +3,7 @@
 import math
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -20,10 +20,11 @@ from carjax.training.checkpoints import Checkpoints
 from carjax.training.metrics_log import MetricsLog
 from carjax.training.state import TrainState
 from carjax.training.step import Trainer
+from data_pipelines.clips import Streams
 from data_pipelines.crops import Cropping, Example
+from data_pipelines.dataset import Record
 from data_pipelines.errors import UserError
 from data_pipelines.loader import fixed_batches, train_batches
-from data_pipelines.splits import Partition
 
 
 def stage_spans(trainer: Trainer) -> Iterator[tuple[Stage, range]]:
@@ -45,7 +46,8 @@ def restore(trainer: Trainer, checkpoints: Checkpoints, step: int) -> TrainState
 @dataclass
 class Loop:
     trainer: Trainer
-    partition: Partition
+    streams: Streams
+    hidden: Sequence[Record]
     description: Description
     checkpoints: Checkpoints
     log: MetricsLog
@@ -66,9 +68,8 @@ class Loop:
     ) -> tuple[TrainState, float]:
         settings = self.trainer.settings
         train_step, labeler = self.trainer.step(stage), self.trainer.labeler(stage)
-        pools = {"labeled": self.partition.labeled, "unlabeled": self.partition.unlabeled}
         batches = train_batches(
-            {name: pools[name] for name in stage.streams},
+            {name: self.streams[name] for name in stage.streams},
             cropping=self._cropping,
             batch_size=settings.train.batch_size,
             seed=settings.seed,
@@ -101,13 +102,14 @@ class Loop:
 
     @property
     def _cropping(self) -> Cropping:
-        return Cropping(self.trainer.settings.data.crop, self.trainer.settings.data.scales)
+        data = self.trainer.settings.data
+        return Cropping(data.crop, data.scales, max_class_share=data.max_class_share)
 
     @cached_property
     def _hidden_batches(self) -> list[Example]:
         settings = self.trainer.settings
         return fixed_batches(
-            self.partition.hidden,
+            self.hidden,
             cropping=self._cropping,
             batch_size=settings.train.batch_size,
             count=settings.eval.pseudo_label_crops,

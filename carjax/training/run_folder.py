@@ -13,8 +13,9 @@ import filelock
 import carjax
 from carjax.config import Settings, walk
 from carjax.formats import read_json, write_json, write_text
+from data_pipelines.clips import Clip, Streams
+from data_pipelines.dataset import Record
 from data_pipelines.errors import UserError
-from data_pipelines.splits import Partition
 
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "grain", "numpy", "pillow")
 # These leave the weights as they are. The first ones only locate data, which is compared by its names.
@@ -57,15 +58,15 @@ class RunFolder:
             self.labeled.touch()
             yield
 
-    def record(self, settings: Settings, partition: Partition) -> None:
+    def record(self, settings: Settings, streams: Streams) -> None:
         """Writes what is needed to repeat the run."""
         versions = {"carjax": carjax.__version__} | {name: version(name) for name in _LIBRARIES}
-        write_text(self.labeled, "".join(f"{record.name}\n" for record in partition.labeled))
+        write_text(self.labeled, "".join(f"{record.name}\n" for record in streams["labeled"]))
         write_json(
             self.config,
             {
                 "settings": dataclasses.asdict(settings),
-                "data": _fingerprints(partition),
+                "data": _fingerprints(streams),
                 "versions": versions,
             },
         )
@@ -73,7 +74,7 @@ class RunFolder:
     def settings(self) -> Settings:
         return Settings.of(read_json(self.config)["settings"])
 
-    def check_same_experiment(self, settings: Settings, partition: Partition) -> None:
+    def check_same_experiment(self, settings: Settings, streams: Streams) -> None:
         stored = read_json(self.config)
         before = {name: value for name, value, _ in walk(self.settings())}
         changes = [
@@ -83,8 +84,8 @@ class RunFolder:
         ]
         changes += [
             f"the {name} images differ (data.root, data.labeled)"
-            for name, fingerprint in _fingerprints(partition).items()
-            if fingerprint != stored["data"][name]
+            for name, fingerprint in _fingerprints(streams).items()
+            if fingerprint != stored["data"].get(name)
         ]
         if changes:
             raise UserError(
@@ -93,9 +94,11 @@ class RunFolder:
             )
 
 
-def _fingerprints(partition: Partition) -> dict[str, Any]:
-    pools = {"labeled": partition.labeled, "unlabeled": partition.unlabeled}
+def _fingerprints(streams: Streams) -> dict[str, Any]:
+    def names(item: Record | Clip) -> str:
+        return " ".join(frame.name for frame in item.candidates) if isinstance(item, Clip) else item.name
+
     return {
-        name: hashlib.sha256("\n".join(record.name for record in records).encode()).hexdigest()
-        for name, records in pools.items()
+        name: hashlib.sha256("\n".join(map(names, items)).encode()).hexdigest()
+        for name, items in streams.items()
     }

@@ -15,7 +15,7 @@ from carjax.formats import write_json
 from carjax.inference.description import Description
 from carjax.inference.model import Model
 from carjax.inference.model_files import is_model, write_model
-from carjax.methods import METHODS
+from carjax.methods import METHODS, Method
 from carjax.networks.pretrained import load_pretrained
 from carjax.training.checkpoints import Checkpoints
 from carjax.training.loop import Loop, restore
@@ -25,6 +25,7 @@ from carjax.training.step import Trainer
 from carjax.workflows.evaluate import score
 from carjax.workflows.report import write_report
 from data_pipelines.checks import check_partition
+from data_pipelines.clips import Streams, training_clips
 from data_pipelines.dataset import Dataset, Record, even_sample
 from data_pipelines.errors import UserError
 from data_pipelines.sources import open_dataset
@@ -37,14 +38,14 @@ def run_experiment(config: ConfigDict, workdir: str | Path) -> dict[str, Any]:
     settings, run = Settings.of(config), RunFolder(workdir)
     dataset = open_dataset(settings.data.root, settings.data.name)
     records = partition(dataset, settings.data.labeled, settings.data.fold)
-    settings = _resolve(settings, records)
-    method = choose(METHODS, "method", settings.method)(settings, len(dataset.classes))
+    method, streams = _method_and_streams(_resolve(settings, records), dataset, records)
+    settings = method.settings
     split, scored = _scored_records(settings, dataset, records)
     check_partition(records, scored)
 
     with run.claim(), Checkpoints(run.checkpoints, settings.checkpoint.keep) as checkpoints:
         if checkpoints.steps:
-            run.check_same_experiment(settings, records)
+            run.check_same_experiment(settings, streams)
             done, seconds, description, _ = checkpoints.about()
             trainer = Trainer(method, description.architecture)
             state = restore(trainer, checkpoints, done)
@@ -60,13 +61,15 @@ def run_experiment(config: ConfigDict, workdir: str | Path) -> dict[str, Any]:
             trainer = Trainer(method, architecture)
             state = trainer.initial_state(weights)
             del weights
-        run.record(settings, records)
+        run.record(settings, streams)
         _announce(settings, dataset, records, run, done)
         # A fault in scoring shows now, and not after the training.
         score(Model(description, state.delivered), dataset, split, scored[: jax.device_count()])
 
         with MetricsLog(run.metrics, done) as log:
-            state, seconds = Loop(trainer, records, description, checkpoints, log).run(state, done, seconds)
+            state, seconds = Loop(trainer, streams, records.hidden, description, checkpoints, log).run(
+                state, done, seconds
+            )
 
         model = Model(description, state.delivered)
         if not is_model(run.model):
@@ -93,12 +96,23 @@ def _resolve(settings: Settings, records: Partition) -> Settings:
     if not train.steps:
         images = len(records.unlabeled or records.labeled)
         train = replace(train, steps=train.supervised_steps + -(-train.epochs * images // train.batch_size))
-    if not records.unlabeled and settings.method in METHODS.keys() - {"supervised"}:
+    return replace(settings, train=train)
+
+
+def _method_and_streams(settings: Settings, dataset: Dataset, records: Partition) -> tuple[Method, Streams]:
+    method = choose(METHODS, "method", settings.method)(settings, len(dataset.classes))
+    needed = {name for stage in method.stages() for name in stage.streams}
+    if "unlabeled" in needed and not records.unlabeled:
         logging.getLogger(__name__).warning(
             "Every image is labelled (data.labeled), so the method is `supervised`."
         )
-        settings = replace(settings, method="supervised")
-    return replace(settings, train=train)
+        return _method_and_streams(replace(settings, method="supervised"), dataset, records)
+    streams: Streams = {"labeled": records.labeled, "unlabeled": records.unlabeled}
+    if "clips" in needed:
+        data = settings.data
+        clips = training_clips(dataset, frames=data.clip_frames, span=data.clip_span, max_gap=data.clip_gap)
+        streams = {**streams, "clips": clips}
+    return method, streams
 
 
 def _scored_records(settings: Settings, dataset: Dataset, records: Partition) -> tuple[str, Sequence[Record]]:

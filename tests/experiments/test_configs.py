@@ -6,7 +6,7 @@ import pytest
 from carjax.config import Settings
 from carjax.networks.pretrained import load_pretrained
 from data_pipelines.errors import UserError
-from experiments import card_camvid_small, card_cityscapes, card_voc, demo
+from experiments import card_camvid_small, card_cityscapes, card_voc, demo, tdc_camvid, tdc_cityscapes
 
 
 @pytest.mark.parametrize("experiment", [demo, card_camvid_small, card_voc, card_cityscapes])
@@ -29,6 +29,14 @@ def test_the_paper_form_has_the_papers_numbers(experiment, crop):
     assert (optimizer.name, optimizer.learning_rate, optimizer.weight_decay) == ("sgd", 1e-3, 5e-4)
     assert (card.vote, card.noisy_percentile, card.progressive) == ("printed", 60, True)
     assert settings.self_training.teacher_decay == 0.999
+
+
+@pytest.mark.parametrize(("experiment", "crop"), [(tdc_cityscapes, (256, 512)), (tdc_camvid, (200, 240))])
+def test_the_tdc_configs_have_the_authors_numbers(experiment, crop):
+    settings = Settings.of(experiment.get_config())
+    assert (settings.method, settings.model.head, settings.data.crop) == ("tdc", "pspnet", crop)
+    assert (settings.train.steps, settings.train.batch_size, settings.data.clip_frames) == (40_000, 4, 5)
+    assert (settings.tdc.weight, settings.tdc.ramp_steps, settings.tdc.initial_scale) == (0.2, 4000, 1)
 
 
 def test_the_paper_form_for_voc_asks_for_the_coco_file(tmp_path, monkeypatch):

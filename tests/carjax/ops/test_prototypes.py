@@ -1,0 +1,53 @@
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+from scipy.special import log_softmax
+
+from carjax.ops.prototypes import prototype_loss
+
+REFERENCE = dict(np.load(Path(__file__).parents[2] / "reference" / "tdc_loss.npz"))
+NAMES = ("weak", "strong", "global_prototypes", "eta_global", "eta_context")
+INPUTS = {name: REFERENCE[name].astype(np.float32) for name in NAMES}
+LABELS = REFERENCE["pseudo_labels"]
+
+
+def loss(inputs, labels=LABELS, **options):
+    weak, strong, *rest = (inputs[name] for name in NAMES)
+    rows = (x.reshape(*x.shape[:2], -1, *x.shape[4:]) for x in (weak, strong, labels))
+    return prototype_loss(*rows, *rest, **options)
+
+
+@pytest.mark.parametrize(("neighbours", "name"), [((-1,), "forward"), ((1,), "backward"), ((-1, 1), "loss")])
+def test_the_loss_matches_the_authors_code(neighbours, name):
+    assert loss(INPUTS, neighbours=neighbours) == pytest.approx(REFERENCE[name], rel=1e-5)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_each_gradient_matches_the_authors_code(name):
+    expected = REFERENCE[f"grad_{name}"]
+    np.testing.assert_allclose(jax.grad(loss)(INPUTS)[name], expected, atol=2e-5 * np.abs(expected).max())
+
+
+def test_without_neighbours_it_is_cross_entropy_on_global_cosines():
+    features, prototypes = (
+        x / np.linalg.norm(x, axis=-1, keepdims=True)
+        for x in (REFERENCE["strong"], REFERENCE["global_prototypes"])
+    )
+    log_p = log_softmax(REFERENCE["eta_global"] * features @ prototypes.T, -1)
+    expected = -np.take_along_axis(log_p, LABELS[..., None], -1).mean((0, 2, 3)).sum()
+    assert loss(INPUTS, neighbours=()) == pytest.approx(expected, rel=1e-5)
+
+
+def test_a_padded_frame_is_no_neighbour_and_adds_nothing():
+    labels = LABELS.copy()
+    labels[:, -1] = 255
+    shorter = INPUTS | {name: INPUTS[name][:, :-1] for name in ("weak", "strong")}
+    assert loss(INPUTS, labels) == pytest.approx(float(loss(shorter, LABELS[:, :-1])), rel=1e-5)
+
+
+def test_a_batch_of_padding_gives_zero_loss_and_gradients():
+    value, gradients = jax.value_and_grad(loss)(INPUTS, np.full_like(LABELS, 255))
+    assert value == 0
+    assert all(np.all(gradient == 0) for gradient in gradients.values())

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from ml_collections import ConfigDict
+from ml_collections import ConfigDict, FieldReference
 
 from data_pipelines.errors import UserError
 
@@ -229,7 +229,11 @@ class Settings:
 
     def to_config(self) -> ConfigDict:
         """Locked, so that a mistyped name is an error."""
-        return ConfigDict(dataclasses.asdict(self)).lock()
+        values = dataclasses.asdict(self)
+        # These hold text, but a count or a `Path` is as natural to assign.
+        for group, name in (("data", "labeled"), ("data", "root"), ("model", "weights")):
+            values[group][name] = FieldReference(values[group][name], field_type=object)
+        return ConfigDict(values).lock()
 
 
 def default_config() -> ConfigDict:
@@ -257,7 +261,7 @@ def _build(kind: Any, values: Mapping[str, Any]) -> Any:
     def convert(default: Any, value: Any) -> Any:
         if dataclasses.is_dataclass(default):
             return _build(type(default), value)
-        return tuple(value) if isinstance(default, tuple) else value
+        return type(default)(value) if isinstance(default, str | tuple) else value
 
     return kind(**{name: convert(getattr(kind, name), value) for name, value in values.items()})
 

@@ -1,6 +1,7 @@
 """The version of what carjax stores, and how its JSON files are read and written."""
 
 import json
+import re
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,13 @@ from data_pipelines.errors import UserError
 
 FORMAT_VERSION = 1
 """Of run folders, checkpoints and models. A release opens every version up to its own."""
+
+
+def local_path(path: str | Path) -> Path:
+    """`pathlib` would turn `gs://bucket` into a local folder named `gs:`."""
+    if re.match(r"\w\w+:/", str(path)):
+        raise UserError(f"{path} is not on a local or mounted disk. Give a folder that is.")
+    return Path(path).expanduser()
 
 
 def check_version(content: Any, path: Path) -> None:

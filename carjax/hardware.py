@@ -7,7 +7,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
-from jax.typing import DTypeLike
 
 
 def use_compilation_cache() -> None:
@@ -18,7 +17,7 @@ def use_compilation_cache() -> None:
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
 
 
-def compute_dtype(precision: str) -> DTypeLike:
+def compute_dtype(precision: str) -> np.dtype:
     """Resolves `train.precision`: `auto` is bfloat16 wherever the hardware multiplies it natively."""
     if precision != "auto":
         return jnp.dtype(precision)

@@ -17,6 +17,8 @@ def decode(path: str | Path) -> PIL.Image.Image:
             image = PIL.Image.open(file)
             image.load()
             PIL.ImageOps.exif_transpose(image, in_place=True)
+    except FileNotFoundError as error:
+        raise UserError(f"{path} does not exist. Check the name, or put the file back.") from error
     except PIL.UnidentifiedImageError as error:
         raise UserError(
             f"{path} is empty, is not a picture, or has more than four bands. "

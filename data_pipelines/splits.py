@@ -49,7 +49,8 @@ def _count(labeled: str, total: int) -> int | None:
     if labeled == "all":
         return total
     try:
-        number = Fraction(labeled)
+        # A share that was computed in Python, such as 1 / 30, arrives as 0.0333...
+        number = Fraction(labeled).limit_denominator()
     except (ValueError, ZeroDivisionError):
         return None
     if labeled.strip().isdecimal():

@@ -9,7 +9,7 @@ folds. Its other splits are `--config.data.labeled=372` and `744`.
 from ml_collections import ConfigDict
 
 from carjax.config import default_config
-from experiments.card_paper import with_variant
+from experiments.protocols.card import with_variant
 
 
 def get_config(variant: str = "") -> ConfigDict:

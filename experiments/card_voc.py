@@ -10,7 +10,7 @@ from ml_collections import ConfigDict
 
 from carjax.config import default_config
 from carjax.networks.weight_files import COCO_FILE
-from experiments.card_paper import with_variant
+from experiments.protocols.card import with_variant
 
 
 def get_config(variant: str = "") -> ConfigDict:

@@ -10,25 +10,36 @@ import carjax
 from carjax import allocator, terminal
 
 USAGE = """Usage: python -m experiments.main --config=FILE [--workdir=RUN] [--config.KEY=VALUE ...]
-Configs are in experiments/, and docs/settings.md lists the keys. RUN is runs/CONFIG_NAME by default."""
+Configs are in experiments/, and docs/settings.md lists the keys. RUN is runs/CONFIG_NAME by default.
+To repeat a run, give --config=experiments/repeat.py:RUN."""
 
 CONFIG = config_flags.DEFINE_config_file("config")
 WORKDIR = flags.DEFINE_string("workdir", None, "The run's folder.")
 
 
-def parse_flags(argv: list[str]) -> tuple[ConfigDict, str]:
+def parse_flags() -> tuple[ConfigDict, str]:
     try:
-        _, *extra = flags.FLAGS(argv)
+        _, *extra = flags.FLAGS(sys.argv)
         # A file that is missing raises only when its config is first used.
         config = CONFIG.value if CONFIG.value is None else CONFIG.value.lock()
-    # ml_collections lets the errors of a mistyped file, setting or value through as they are.
-    except (flags.Error, OSError, AttributeError, LookupError, TypeError, ValueError, SyntaxError) as error:
-        raise carjax.UserError(f"{error}\n{USAGE}") from error
-    if config is None or extra:
+    except Exception as error:  # A config file is code, and ml_collections passes on whatever it raises.
+        raise carjax.UserError(f"{_cause(error)}\n{USAGE}") from error
+    if extra:
+        raise carjax.UserError(f"{extra[0]!r} belongs to no flag. Write each as --NAME=VALUE.\n{USAGE}")
+    if config is None:
         raise carjax.UserError(USAGE)
     file, _, variant = config_flags.get_config_filename(flags.FLAGS["config"]).partition(":")
     name = "_".join(filter(None, [Path(file).stem, Path(variant).name]))
     return config, WORKDIR.value or f"runs/{name}"
+
+
+def _cause(error: Exception) -> str:
+    """The error's text, without a traceback or the attempts to open a file that ml_collections adds."""
+    text = str(error)
+    if isinstance(error, KeyError):  # Its text has been through `repr` twice.
+        return "No such setting: " + error.args[0].strip("'").replace("\\'", "'").replace("\\n", ". ")
+    is_long = "Traceback" in text or "Attempted" in text
+    return "--config: " + (text.strip().splitlines()[-1].strip() if is_long else text)
 
 
 def main() -> None:
@@ -36,7 +47,7 @@ def main() -> None:
         print(USAGE)
         return
     with terminal.as_command():
-        config, workdir = parse_flags(sys.argv)
+        config, workdir = parse_flags()
         terminal.print_scores(carjax.run_experiment(config, workdir))
         terminal.say(f"The model, preview.png and report.html are in {workdir}.")
 

@@ -5,7 +5,7 @@ python -m experiments.main --config=experiments/tdc_camvid.py --config.data.root
 
 from ml_collections import ConfigDict
 
-from experiments.tdc_paper import tdc_config
+from experiments.protocols.tdc import tdc_config
 
 
 def get_config() -> ConfigDict:

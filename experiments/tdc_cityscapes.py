@@ -7,7 +7,7 @@ The paper reports 51.29 mIoU, with IFR's list of labelled images and its own dee
 
 from ml_collections import ConfigDict
 
-from experiments.tdc_paper import tdc_config
+from experiments.protocols.tdc import tdc_config
 
 
 def get_config() -> ConfigDict:

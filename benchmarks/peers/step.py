@@ -1,6 +1,6 @@
 """The step around the loss: the transfer, the optimizer and the teacher's average."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 
 import numpy as np
@@ -14,7 +14,9 @@ class Trainer:
     def __init__(self, method: Card):
         self.method, self.done = method, 0
         self.optimizer = _make_optimizer(method)
-        factors = [partial(self._rate_factor, group["lr"]) for group in self.optimizer.param_groups]
+        factors: list[Callable[[int], float]] = [
+            partial(self._rate_factor, group["lr"]) for group in self.optimizer.param_groups
+        ]
         self.schedule = torch.optim.lr_scheduler.LambdaLR(self.optimizer, factors)
         self._student, self._teacher = _averaged(method.student), _averaged(method.teacher)
         method.teacher.load_state_dict(method.student.state_dict())

@@ -11,7 +11,10 @@ from data_pipelines.dataset import Classes
 class Description:
     architecture: Architecture
     classes: Classes
-    precision: str = "auto"
+    dataset: str
+    resolution: str
+    """Of the pictures that it was trained on: `full`, or `half` the size of the dataset's files."""
+    precision: str
 
     def to_json(self) -> dict[str, Any]:
         network = asdict(self.architecture)
@@ -20,6 +23,8 @@ class Description:
             "network": network,
             "classes": self.classes.names,
             "colors": self.classes.colors,
+            "dataset": self.dataset,
+            "resolution": self.resolution,
             "precision": self.precision,
         }
 
@@ -29,5 +34,9 @@ class Description:
         preprocessing = Preprocessing(tuple(stored["mean"]), tuple(stored["std"]), stored["bgr"])
         classes = Classes(tuple(content["classes"]), tuple(map(tuple, content["colors"])))
         return cls(
-            Architecture(**content["network"], preprocessing=preprocessing), classes, content["precision"]
+            Architecture(**content["network"], preprocessing=preprocessing),
+            classes,
+            content["dataset"],
+            content["resolution"],
+            content["precision"],
         )

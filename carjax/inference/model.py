@@ -4,6 +4,7 @@ import functools
 import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
 from typing import TypeVar
 
 import jax
@@ -39,6 +40,10 @@ class Model:
 
     def predict_video(self, frames: Iterable[Picture]) -> Iterator[Mask]:
         """One mask for each frame, in order."""
+        if isinstance(frames, str | os.PathLike):
+            raise UserError(
+                f"predict_video takes a video's frames, as arrays or paths, and not the file {frames}."
+            )
         return map(self.predict, frames)
 
     def predict_all(self, tagged: Iterable[tuple[Tag, Picture]]) -> Iterator[tuple[Tag, Mask]]:
@@ -91,7 +96,11 @@ def _padded_length(length: int) -> int:
 
 
 def _as_image(picture: Picture) -> Image:
-    image = read_image(os.fspath(picture)) if isinstance(picture, str | os.PathLike) else np.asarray(picture)
+    image = (
+        read_image(Path(picture).expanduser())
+        if isinstance(picture, str | os.PathLike)
+        else np.asarray(picture)
+    )
     if image.dtype != np.uint8 or image.ndim != 3 or image.shape[2] != 3 or not image.size:
         raise UserError(
             f"Give a path or a uint8 RGB array [height, width, 3], not {image.dtype} {list(image.shape)}."

@@ -1,5 +1,6 @@
 """The carjax format: a folder with `model.safetensors` and `model.json`."""
 
+import shutil
 import tempfile
 from pathlib import Path
 
@@ -19,7 +20,7 @@ def is_model(folder: Path) -> bool:
 
 
 def write_model(model: Model, folder: Path) -> None:
-    """The folder appears whole or not at all, and nothing is ever written over."""
+    """The model appears whole or not at all, and nothing is ever written over."""
     if folder.exists() and (folder.is_file() or any(folder.iterdir())):
         raise UserError(f"{folder} already exists. Choose a new folder for the model, or remove that one.")
     folder = folder.resolve()
@@ -33,12 +34,21 @@ def write_model(model: Model, folder: Path) -> None:
         partial.mkdir()
         (partial / "model.safetensors").write_bytes(safetensors.numpy.save(arrays))
         write_json(partial / "model.json", model.description.to_json())
-        partial.replace(folder)
+        if not folder.exists():
+            partial.replace(folder)
+            return
+        # An empty folder stays, since a shell may be in it. The file that marks a model comes last.
+        for name in ("model.safetensors", "model.json"):
+            shutil.move(partial / name, folder / name)
 
 
 def read_model(folder: Path) -> Model:
-    description = Description.from_json(read_json(folder / "model.json"))
-    arrays, shapes = read_safetensors(folder / "model.safetensors"), segmenter_blueprint(description).shapes
+    try:
+        description = Description.from_json(read_json(folder / "model.json"))
+        shapes = segmenter_blueprint(description).shapes
+    except (KeyError, TypeError) as error:
+        raise UserError(f"{folder / 'model.json'} is damaged ({error!r}). Export the model again.") from error
+    arrays = read_safetensors(folder / "model.safetensors")
     expected = {(path, x.shape) for path, x in (shapes.params | shapes.stats).items()}
     if wrong := sorted({path for path, _ in expected ^ {(path, x.shape) for path, x in arrays.items()}}):
         raise UserError(

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from carjax.ops.matmul import materialize, product, product_over_rows, transpose
+from carjax.ops.matmul import materialize, precision_of, product, product_over_rows, transpose
 
 
 @partial(jax.jit, static_argnames=("stride", "dilation"))
@@ -48,6 +48,7 @@ def _native(taps: _Taps, x: Array, kernel: Array) -> Array:
         padding=[(taps.padding,) * 2] * 2,
         rhs_dilation=(taps.dilation,) * 2,
         dimension_numbers=("NHWC", "HWIO", "NHWC"),
+        precision=precision_of(x),
     ).astype(jnp.float32)
 
 

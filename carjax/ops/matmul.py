@@ -29,9 +29,14 @@ def materialize(x: Array) -> Array:
     return with_layout_constraint(lax.optimization_barrier(with_layout_constraint(x, row_order)), row_order)
 
 
+def precision_of(x: Array) -> lax.Precision | None:
+    """Left to themselves, GPUs and TPUs round float32 operands to fewer bits."""
+    return lax.Precision.HIGHEST if x.dtype == jnp.float32 else None
+
+
 def product(a: Float[Array, "*batch m k"], b: Float[Array, "*batch k n"]) -> Float[Array, "*batch m n"]:
     """`a @ b` accumulated in float32, for code that writes its own gradient."""
-    return jnp.matmul(a, b, preferred_element_type=jnp.float32)
+    return jnp.matmul(a, b, precision=precision_of(a), preferred_element_type=jnp.float32)
 
 
 def product_over_rows(a: Float[Array, "*batch k m"], b: Float[Array, "*batch k n"]) -> Array:

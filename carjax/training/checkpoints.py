@@ -1,6 +1,7 @@
 """Orbax checkpoints. Each holds the whole train state and describes the model that it would deliver."""
 
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -61,7 +62,8 @@ class Checkpoints(AbstractContextManager):
             raise UserError(
                 f"{self._folder} has no step {step}. Choose from {', '.join(map(str, self.steps))}."
             )
-        about: Any = self._checkpointer.metadata(step).custom_metadata
+        with self._reading(step):
+            about: Any = self._checkpointer.metadata(step).custom_metadata
         check_version(about, self._folder / str(step))
         return Saved(step, about["seconds"], Description.from_json(about["model"]), about["has_teacher"])
 
@@ -92,7 +94,18 @@ class Checkpoints(AbstractContextManager):
         return Model(saved.description, variables)
 
     def _load(self, step: int, wanted: dict[str, Any]) -> dict[str, Any]:
-        return self._checkpointer.load(step, wanted)
+        with self._reading(step):
+            return self._checkpointer.load(step, wanted)
+
+    @contextmanager
+    def _reading(self, step: int) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # Orbax and TensorStore have no common error for damaged files.
+            raise UserError(
+                f"The checkpoint {self._folder / str(step)} cannot be read ({type(error).__name__}). "
+                "If it is damaged, move it elsewhere, and the one before it will be used."
+            ) from error
 
 
 def _as_tree(state: TrainState) -> dict[str, Any]:

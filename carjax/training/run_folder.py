@@ -12,7 +12,7 @@ import filelock
 
 import carjax
 from carjax.config import Settings, walk
-from carjax.formats import read_json, write_json, write_text
+from carjax.formats import local_path, read_json, write_json, write_text
 from data_pipelines.clips import Clip, Streams
 from data_pipelines.dataset import Record
 from data_pipelines.errors import UserError
@@ -24,9 +24,7 @@ _FREE_ON_RESUME = ("data.name", "data.root", "data.labeled", "train.log_every", 
 
 class RunFolder:
     def __init__(self, path: str | Path):
-        if "://" in str(path):
-            raise UserError(f"{path} is not on a local or mounted disk. Give a folder that is.")
-        self.path = Path(path).expanduser()
+        self.path = local_path(path)
         self.config = self.path / "config.json"
         self.labeled = self.path / "labeled.txt"
         self.metrics = self.path / "metrics.jsonl"
@@ -38,7 +36,8 @@ class RunFolder:
         self._lock = self.path / ".lock"
 
     def is_run(self) -> bool:
-        return self.labeled.is_file() and self.checkpoints.is_dir()
+        """Other projects use the same file names, so only the content of `config.json` tells."""
+        return self.config.is_file() and b'"carjax":' in self.config.read_bytes()
 
     @contextmanager
     def claim(self) -> Iterator[None]:
@@ -54,33 +53,36 @@ class RunFolder:
                 f"Another run is using {self.path}. Stop it, or choose another --workdir."
             ) from None
         with lock:
-            self.checkpoints.mkdir(exist_ok=True)
-            self.labeled.touch()
+            if not self.is_run():
+                write_json(self.config, {"versions": _versions()})
             yield
 
     def record(self, settings: Settings, streams: Streams) -> None:
         """Writes what is needed to repeat the run."""
-        versions = {"carjax": carjax.__version__} | {name: version(name) for name in _LIBRARIES}
-        write_text(self.labeled, "".join(f"{record.name}\n" for record in streams["labeled"]))
         write_json(
             self.config,
             {
                 "settings": dataclasses.asdict(settings),
                 "data": _fingerprints(streams),
-                "versions": versions,
+                "versions": _versions(),
             },
         )
+        write_text(self.labeled, "".join(f"{record.name}\n" for record in streams["labeled"]))
 
     def settings(self) -> Settings:
+        if not (self.is_run() and self.labeled.exists()):
+            raise UserError(f"{self.path} is not a run that has started. Give a run's --workdir.")
         return Settings.of(read_json(self.config)["settings"])
 
     def check_same_experiment(self, settings: Settings, streams: Streams) -> None:
         stored = read_json(self.config)
         before = {name: value for name, value, _ in walk(self.settings())}
+        # A finished run's score is not replaced by another kind. `carjax evaluate` gives those.
+        fixed = ("eval.split", "eval.limit") if self.results.exists() else ()
         changes = [
             f"{name} was {before[name]!r} and is now {value!r}"
             for name, value, _ in walk(settings)
-            if value != before[name] and not name.startswith(_FREE_ON_RESUME)
+            if value != before[name] and (name in fixed or not name.startswith(_FREE_ON_RESUME))
         ]
         changes += [
             f"the {name} images differ (data.root, data.labeled)"
@@ -92,6 +94,10 @@ class RunFolder:
                 f"{self.path} holds another experiment: {'; '.join(changes)}. "
                 "Restore those settings to resume it, or choose another --workdir."
             )
+
+
+def _versions() -> dict[str, str]:
+    return {"carjax": carjax.__version__} | {name: version(name) for name in _LIBRARIES}
 
 
 def _fingerprints(streams: Streams) -> dict[str, Any]:

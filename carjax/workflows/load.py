@@ -25,6 +25,9 @@ def load(model: str | Path, step: int | None = None) -> Model:
         problem = "is neither an exported model nor a run" if run.path.exists() else "does not exist"
         raise UserError(f"{model} {problem}. Give a folder that holds model.json, or a run's --workdir.")
 
+    if not run.checkpoints.is_dir():
+        raise UserError(f"{model} has no checkpoints. Give its finished model, or train it again.")
+
     # Importing Orbax takes seconds, which an exported model need not wait for.
     from carjax.training.checkpoints import Checkpoints
 

@@ -10,7 +10,7 @@ import numpy as np
 import PIL.Image
 from matplotlib.figure import Figure
 
-from carjax.formats import read_json, write_text
+from carjax.formats import write_text
 from carjax.inference.model import Model
 from carjax.terminal import percent
 from carjax.training.metrics_log import read_metrics
@@ -21,15 +21,13 @@ _PREVIEW_ROWS = 4
 _TILE_WIDTH = 384
 
 
-def write_report(run: RunFolder, model: Model, scored: Sequence[Record]) -> None:
-    pictures = {"curves": _curves(read_metrics(run.metrics))}
-    if scored:
-        _preview(model, even_sample(scored, _PREVIEW_ROWS)).save(run.preview)
-        pictures["preview"] = run.preview.read_bytes()
+def write_report(run: RunFolder, results: dict[str, Any], model: Model, scored: Sequence[Record]) -> None:
+    _preview(model, even_sample(scored, _PREVIEW_ROWS)).save(run.preview)
+    pictures = {"curves": _curves(read_metrics(run.metrics)), "preview": run.preview.read_bytes()}
     templates = jinja2.Environment(loader=jinja2.PackageLoader("carjax.workflows", "."), autoescape=True)
     page = templates.get_template("report.html").render(
         name=run.path.resolve().name,
-        results=read_json(run.results),
+        results=results,
         colors=model.classes.colors,
         pictures={name: base64.b64encode(png).decode() for name, png in pictures.items()},
         percent=percent,

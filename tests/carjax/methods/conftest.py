@@ -9,7 +9,7 @@ from carjax.methods.base import Context
 from carjax.networks.segmenter import Architecture
 from carjax.training.state import TrainState
 from carjax.training.step import Trainer
-from experiments.card_paper import with_variant
+from experiments.protocols.card import with_variant
 
 CLASSES, SIDE = 3, 33
 

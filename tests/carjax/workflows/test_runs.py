@@ -1,11 +1,13 @@
 """Whole runs, and everything that is done with one afterwards. They share one run and its compilations."""
 
 import json
+import logging
 import os
 import shutil
 import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import PIL.Image
@@ -149,6 +151,8 @@ def test_a_model_predicts_arrays_files_and_videos(finished, tmp_path):
     masks = list(model.predict_video([image[:70, :101], image, image[:1, :1]]))
     assert [each.shape for each in masks] == [(70, 101), (96, 128), (1, 1)]
     np.testing.assert_array_equal(masks[1], mask)
+    with pytest.raises(carjax.UserError, match="takes a video's frames"):
+        model.predict_video("clip.mp4")
 
 
 @pytest.mark.parametrize(
@@ -167,7 +171,11 @@ def test_a_model_refuses_what_is_no_picture(finished, image, message):
 
 @pytest.mark.parametrize(
     ("change", "message"),
-    [({"seed": 1}, "seed was 0 and is now 1"), ({"data__labeled": "9"}, "the labeled images differ")],
+    [
+        ({"seed": 1}, "seed was 0 and is now 1"),
+        ({"data__labeled": "9"}, "the labeled images differ"),
+        ({"eval__limit": 2}, "eval.limit was 0"),
+    ],
 )
 def test_another_experiment_does_not_resume_a_run(finished, copy, change, message):
     with pytest.raises(carjax.UserError, match=message):
@@ -181,12 +189,41 @@ def test_a_busy_folder_is_refused(copy):
 
 
 def test_other_files_are_never_written_over(finished, tmp_path):
-    (tmp_path / "config.json").write_text("mine")
+    mine = {"config.json": '{"name": "carjax"}', "labeled.txt": "mine", "checkpoints/best.pth": "mine"}
+    (tmp_path / "checkpoints").mkdir()
+    for name, text in mine.items():
+        (tmp_path / name).write_text(text)
     with pytest.raises(carjax.UserError, match="not a carjax run"):
         carjax.run_experiment(tiny.config(), tmp_path)
     with pytest.raises(carjax.UserError, match="already exists"):
         carjax.export(finished, tmp_path)
-    assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("config.json", "mine")]
+    assert {str(path.relative_to(tmp_path)): path.read_text() for path in tmp_path.rglob("*.*")} == mine
+
+
+def test_an_export_fills_the_current_folder_but_no_url(finished, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(carjax.UserError, match="not on a local"):
+        carjax.export(finished, "gs://bucket/model")
+    carjax.export(finished, ".")
+    assert sorted(path.name for path in Path().iterdir()) == ["model.json", "model.safetensors"]
+
+
+def test_a_damaged_checkpoint_is_named_and_kept(copy):
+    interrupt(copy, 6)
+    files = [path for path in (copy / "checkpoints" / "6").rglob("d/*") if path.is_file()]
+    for path in files:
+        path.write_bytes(b"cut")
+    with pytest.raises(carjax.UserError, match="checkpoints/6 cannot be read"):
+        carjax.run_experiment(tiny.config(), copy)
+    assert files and all(path.exists() for path in files)
+
+
+def test_scoring_the_training_images_is_flagged_but_the_hidden_ones_are_not(finished, caplog, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("carjax"), "propagate", True)
+    assert carjax.evaluate(finished, "scenes", "hidden")["images"] == 470
+    assert "flatters" not in caplog.text
+    assert carjax.evaluate(finished, "scenes", "train")["images"] == 480
+    assert "flatters" in caplog.text
 
 
 def test_a_run_that_diverges_stops_and_saves_nothing_broken(tmp_path):
@@ -209,6 +246,7 @@ def edit_json(path, **changes):
     ("damage", "message"),
     [
         (lambda model: edit_json(model / "model.json", format_version=99), "Upgrade carjax"),
+        (lambda model: edit_json(model / "model.json", network={}), "model.json is damaged"),
         (lambda model: (model / "model.json").write_text("{"), "model.json is damaged"),
         (lambda model: (model / "model.safetensors").write_bytes(b"cut"), "not a whole safetensors file"),
         (lambda model: safetensors.numpy.save_file({}, model / "model.safetensors"), "disagree"),

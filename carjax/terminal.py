@@ -57,8 +57,8 @@ class _Warnings(logging.Handler):
 @contextmanager
 def as_command() -> Iterator[None]:
     """Shows our warnings plainly, and ends a user's mistake with one message and exit status 2."""
-    for package in ("carjax", "data_pipelines"):
-        logger = logging.getLogger(package)
+    loggers = [logging.getLogger(package) for package in ("carjax", "data_pipelines")]
+    for logger in loggers:
         logger.handlers, logger.propagate = [_Warnings(logging.WARNING)], False
     try:
         yield
@@ -68,3 +68,6 @@ def as_command() -> Iterator[None]:
     except KeyboardInterrupt:
         say("Interrupted.")
         sys.exit(130)
+    finally:
+        for logger in loggers:
+            logger.handlers, logger.propagate = [], True

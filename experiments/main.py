@@ -36,8 +36,8 @@ def parse_flags() -> tuple[ConfigDict, str]:
 def _cause(error: Exception) -> str:
     """The error's text, without a traceback or the attempts to open a file that ml_collections adds."""
     text = str(error)
-    if isinstance(error, KeyError):  # Its text has been through `repr` twice.
-        return "No such setting: " + error.args[0].strip("'").replace("\\'", "'").replace("\\n", ". ")
+    if error.args and isinstance(error.args[0], KeyError):
+        return "There is no setting " + error.args[0].args[0].replace("\n", ". ")
     is_long = "Traceback" in text or "Attempted" in text
     return "--config: " + (text.strip().splitlines()[-1].strip() if is_long else text)
 

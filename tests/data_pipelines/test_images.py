@@ -50,7 +50,7 @@ def test_a_truncated_file_is_named(tmp_path, save, name, kept):
 
 
 def test_missing_and_floating_point_files_are_named(tmp_path, save):
-    with pytest.raises(UserError, match=r"gone\.png cannot be read"):
+    with pytest.raises(UserError, match=r"gone\.png does not exist"):
         read_image(tmp_path / "gone.png")
     with pytest.raises(UserError, match=r"a\.tif has 32-bit"):
         read_image(save(tmp_path / "a.tif", GREY.astype(np.float32)))

@@ -54,7 +54,7 @@ def test_the_paper_form_for_voc_asks_for_the_coco_file(tmp_path, monkeypatch):
         (["--config=experiments/demo.py", "--config.data.crop", "97", "98"], "'98' belongs to no flag"),
         (["--config=experiments/demo.py", "--config.data.labeled=1/0"], "data.labeled is '1/0'"),
         (["--config=experiments/card_voc.py:papre"], "no form 'papre'"),
-        (["--config=experiments/demo.py", "--config.train.stpes=5"], "stpes"),
+        (["--config=experiments/demo.py", "--config.train.stpes=5"], "no setting 'stpes'. Did you mean"),
         (["--config=experiments/demo.py", "--config.train.steps=many"], "many"),
         (["--config=experiments/card_voc.py", "--config.data.root=nowhere"], "data.root"),
     ],

@@ -28,8 +28,8 @@ class Recorder:
         self.network, self.name, self.outputs = network, name, outputs
         self.grid = network.grid
 
-    def __call__(self, inputs, *, train):
-        output = self.outputs[self.name, train] = self.network(inputs, train=train)
+    def __call__(self, inputs, *, train, **options):
+        output = self.outputs[self.name, train] = self.network(inputs, train=train, **options)
         return output
 
 

@@ -27,7 +27,7 @@ def test_self_training_asks_for_labelled_crops_only_if_they_have_weight(make_met
 @pytest.mark.parametrize("steps", [11, 0], ids=["warm-up longer than the run", "labels never used"])
 def test_an_impossible_schedule_is_refused(make_method, steps):
     with pytest.raises(UserError, match=r"train\.supervised_steps"):
-        make_method({"train.supervised_steps": steps})
+        make_method({"train.supervised_steps": steps}).stages()
 
 
 @pytest.mark.parametrize(("weighted", "balance"), [(False, 0.0), (True, 0.0), (True, 0.5)])
@@ -41,7 +41,7 @@ def test_the_student_learns_masks_and_the_teachers_labels_but_no_padding(
     @jax.jit
     def loss_and_memory(batch, counts):
         context = context_of(
-            student=lambda images, train: SimpleNamespace(pixel_logits=images / 100),
+            student=lambda images, train, rngs: SimpleNamespace(pixel_logits=images / 100),
             teacher=lambda images, train: SimpleNamespace(pixel_logits=images / -100),
             class_counts=counts,
         )

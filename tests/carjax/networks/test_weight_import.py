@@ -77,7 +77,7 @@ def test_a_head_for_other_classes_is_skipped_aloud_and_settings_override_the_fil
     architecture, weights = load(coco_file, classes=19, layout="torchvision", preprocessing="caffe_bgr")
     paths = deeplab.shapes.params | deeplab.shapes.stats
     assert weights.keys() == {path for path in paths if not path.startswith("head/")}
-    assert "21 classes and the data has 19" in caplog.text
+    assert "has other classes, so it starts afresh" in caplog.text
     assert (architecture.layout, architecture.preprocessing.bgr) == ("torchvision", True)
 
 

@@ -1,7 +1,6 @@
 """Whole runs, and everything that is done with one afterwards. They share one run and its compilations."""
 
 import json
-import logging
 import os
 import shutil
 import subprocess
@@ -218,8 +217,7 @@ def test_a_damaged_checkpoint_is_named_and_kept(copy):
     assert files and all(path.exists() for path in files)
 
 
-def test_scoring_the_training_images_is_flagged_but_the_hidden_ones_are_not(finished, caplog, monkeypatch):
-    monkeypatch.setattr(logging.getLogger("carjax"), "propagate", True)
+def test_scoring_the_training_images_is_flagged_but_the_hidden_ones_are_not(finished, caplog):
     assert carjax.evaluate(finished, "scenes", "hidden")["images"] == 470
     assert "flatters" not in caplog.text
     assert carjax.evaluate(finished, "scenes", "train")["images"] == 480

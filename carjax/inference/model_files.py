@@ -10,7 +10,6 @@ import safetensors.numpy
 from carjax.formats import read_json, write_json
 from carjax.inference.description import Description
 from carjax.inference.model import Model, segmenter_blueprint
-from carjax.networks.variables import Variables
 from carjax.networks.weight_files import read_safetensors
 from data_pipelines.errors import UserError, some_of
 
@@ -26,9 +25,7 @@ def write_model(model: Model, folder: Path) -> None:
     folder = folder.resolve()
     folder.parent.mkdir(parents=True, exist_ok=True)
     # safetensors would scramble an array that is not contiguous.
-    arrays = {
-        path: np.ascontiguousarray(x) for path, x in (model.variables.params | model.variables.stats).items()
-    }
+    arrays = {path: np.ascontiguousarray(x) for path, x in model.variables.arrays.items()}
     with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".partial-") as scratch:
         partial = Path(scratch, "model")
         partial.mkdir()
@@ -49,10 +46,10 @@ def read_model(folder: Path) -> Model:
     except (KeyError, TypeError) as error:
         raise UserError(f"{folder / 'model.json'} is damaged ({error!r}). Export the model again.") from error
     arrays = read_safetensors(folder / "model.safetensors")
-    expected = {(path, x.shape) for path, x in (shapes.params | shapes.stats).items()}
+    expected = {(path, x.shape) for path, x in shapes.arrays.items()}
     if wrong := sorted({path for path, _ in expected ^ {(path, x.shape) for path, x in arrays.items()}}):
         raise UserError(
             f"model.safetensors and model.json in {folder} disagree on {some_of(wrong, limit=3)}. "
             "Export the model again."
         )
-    return Model(description, Variables(*({path: arrays[path] for path in part} for part in shapes)))
+    return Model(description, shapes.filled_from(arrays))

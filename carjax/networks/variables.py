@@ -1,6 +1,6 @@
 """A network as a fixed structure plus flat dictionaries of arrays, which are cheap to pass to `jax.jit`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from flax import nnx
@@ -13,6 +13,14 @@ Arrays = dict[str, Any]
 class Variables(NamedTuple):
     params: Arrays
     stats: Arrays
+
+    @property
+    def arrays(self) -> Arrays:
+        return self.params | self.stats
+
+    def filled_from(self, arrays: Mapping[str, Any]) -> "Variables":
+        """Variables with these paths, and the values that `arrays` has for them."""
+        return Variables(*({path: arrays[path] for path in part} for part in self))
 
     def under(self, prefix: str) -> "Variables":
         """The variables of the submodule `prefix`, by their paths within it."""
@@ -44,7 +52,7 @@ class Blueprint(Generic[Module]):
 
     def bind(self, variables: Variables) -> Module:
         """A new module that holds `variables`. What it updates is read back with `variables_of`."""
-        arrays = variables.params | variables.stats
+        arrays = variables.arrays
         state = nnx.traversals.unflatten_mapping({path: arrays[_name(path)] for path in self._paths})
         return nnx.merge(self._graph, state, copy=True)
 

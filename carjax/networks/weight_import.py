@@ -54,7 +54,7 @@ def import_weights(tensors: Tensors, shapes: Variables, source: str) -> Tensors:
     Raises:
         UserError: If a tensor is missing or misshapen, or the checkpoint has more blocks than the backbone.
     """
-    wanted = {path: x.shape for path, x in (shapes.params | shapes.stats).items()}
+    wanted = {path: x.shape for path, x in shapes.arrays.items()}
     if not _head_fits(tensors, wanted, source):
         wanted = {path: shape for path, shape in wanted.items() if path.startswith("backbone/")}
     names = {path: pytorch_name(path) for path in wanted}

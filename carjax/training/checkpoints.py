@@ -11,7 +11,6 @@ from orbax.checkpoint import v1 as ocp
 from carjax.formats import FORMAT_VERSION, check_version
 from carjax.inference.description import Description
 from carjax.inference.model import Model, segmenter_blueprint
-from carjax.networks.variables import Variables
 from carjax.training.state import TrainState
 from data_pipelines.errors import UserError
 
@@ -84,13 +83,13 @@ class Checkpoints(AbstractContextManager):
         device = jax.sharding.SingleDeviceSharding(jax.local_devices()[0])
         wanted = {
             _escape(names[path]): jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=device)
-            for path, x in (shapes.params | shapes.stats).items()
+            for path, x in shapes.arrays.items()
         }
         context = ocp.Context()
         context.pytree.loading.partial_load = True
         with context:
             tree = self._load(saved.step, wanted)
-        variables = Variables(*({path: tree[_escape(names[path])] for path in arrays} for arrays in shapes))
+        variables = shapes.filled_from({path: tree[_escape(name)] for path, name in names.items()})
         return Model(saved.description, variables)
 
     def _load(self, step: int, wanted: dict[str, Any]) -> dict[str, Any]:

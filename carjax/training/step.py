@@ -47,11 +47,8 @@ class Trainer:
             )
 
         state = jax.jit(initialize, out_shardings=self.replicated)(self.settings.seed)
-        filled = (
-            {path: given[path] if path in given else drawn[path] for path in shapes}
-            for shapes, drawn in zip(self.networks.shapes, state.networks, strict=True)
-        )
-        return state._replace(networks=jax.device_put(Variables(*filled), self.replicated))
+        filled = self.networks.shapes.filled_from(state.networks.arrays | given)
+        return state._replace(networks=jax.device_put(filled, self.replicated))
 
     def enter(self, stage: Stage, state: TrainState) -> TrainState:
         """Restarts the count and the optimizer, and copies the student if the stage needs a teacher."""

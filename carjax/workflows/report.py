@@ -51,7 +51,7 @@ def _preview(model: Model, records: Sequence[Record]) -> PIL.Image.Image:
 def _curves(rows: list[dict[str, Any]]) -> bytes:
     names = dict.fromkeys(name for row in rows for name in row)
     panels = {title: [name for name in names if name.endswith(title.lower())] for title in ("Loss", "mIoU")}
-    panels = {title: shown for title, shown in panels.items() if shown} or {"Loss": []}
+    panels = {title: shown for title, shown in panels.items() if shown}
     figure, png = Figure(figsize=(11, 3.5), layout="constrained"), io.BytesIO()
     for axes, (title, shown) in zip(
         figure.subplots(1, len(panels), squeeze=False)[0], panels.items(), strict=True

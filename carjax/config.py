@@ -45,6 +45,9 @@ def setting(default: Any, meaning: str, rule: Rule | None = None) -> Any:
 class DataSettings:
     name: str = setting("auto", "`voc`, `cityscapes`, `camvid`, the generated `scenes`, or `auto` by layout.")
     root: str = setting("data", "Where the data lies.")
+    split: str = setting(
+        "default", "What is trained on: the dataset's `default`, a split, or a slice such as `val[:40]`."
+    )
     labeled: str = setting(
         "all", "The masks that may be used: `all`, a count, a share (`1/30`) or a list file."
     )
@@ -178,6 +181,10 @@ class TdcSettings:
     ramp_steps: int = setting(4000, "That weight rises over this many steps.", NOT_NEGATIVE)
     context: str = setting(
         "both", "Which neighbouring frames give context prototypes.", one_of("both", "previous", "none")
+    )
+    teacher: bool = setting(
+        False,
+        "Whether a moving average labels the clips, and the student's view is mixed, as `self_training` says.",
     )
     initial_scale: float = setting(1.0, "Where the two learned scales of TDC Eq. 10 start.", POSITIVE)
 

@@ -78,19 +78,20 @@ class Dataset:
     list_frames: Callable[[], Iterable[Record]] = tuple
     frames_download: str = ""
 
-    def frames(self) -> tuple[Record, ...]:
-        """The unlabelled frames that may be trained on, listed afresh on every call.
+    def frames(self, stills: Sequence[Record] | None = None) -> tuple[Record, ...]:
+        """The unlabelled frames that go with `stills`, or else with `train`, listed afresh on every call.
 
         One video can hold several splits, so a frame goes with the next still, or else with the last one.
         """
-        trained = {record.name for record in self.train}
-        stills = by_video(chain(*self.splits.values(), self.train))
+        stills = self.train if stills is None else stills
+        names = {record.name for record in stills}
+        owners = by_video(chain(*self.splits.values(), stills))
         frames = []
         for video, found in by_video(self.list_frames()).items():
-            if numbers := list(stills.get(video, ())):
+            if numbers := list(owners.get(video, ())):
                 for number, frame in found.items():
                     owner = numbers[min(bisect_left(numbers, number), len(numbers) - 1)]
-                    if stills[video][owner].name in trained:
+                    if owners[video][owner].name in names:
                         frames.append(frame)
         return tuple(frames)
 

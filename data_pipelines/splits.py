@@ -1,7 +1,8 @@
-"""Choosing the training images whose masks may be used."""
+"""Choosing a split, and the training images whose masks may be used."""
 
 import hashlib
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from pathlib import Path, PureWindowsPath
@@ -24,6 +25,26 @@ class Partition:
     labeled: tuple[Record, ...]
     unlabeled: tuple[Record, ...]
     hidden: tuple[Record, ...]
+
+
+def select(splits: Mapping[str, tuple[Record, ...]], split: str, setting: str) -> tuple[Record, ...]:
+    """The records of `split`, which is a name or a slice of one, such as `val[:40]`."""
+    match = re.fullmatch(r"(\w+)(?:\[(-?\d+)?:(-?\d+)?\])?", split.replace(" ", ""))
+    if not match or match[1] not in splits:
+        raise UserError(
+            f"{setting} is {split!r}. It must be one of {', '.join(splits)}, or a slice such as val[:40]."
+        )
+    records = splits[match[1]][slice(*(end and int(end) for end in match.groups()[1:]))]
+    if not records:
+        raise UserError(f"{setting} is {split}, which has no images. Choose another.")
+    return records
+
+
+def training_on(dataset: Dataset, split: str) -> Dataset:
+    """The dataset with `split`, the setting `data.split`, as all that it trains on."""
+    if split == "default":
+        return dataset
+    return replace(dataset, train=select(dataset.splits, split, "data.split"))
 
 
 def partition(dataset: Dataset, labeled: str, fold: int) -> Partition:
@@ -76,7 +97,8 @@ def _listed(labeled: str, names: Sequence[str], dataset: Dataset) -> set[str]:
             f"data.labeled is {labeled!r}, and there is no such file. "
             "Give all, a count (15), a share (1/30) or the path of a list of images."
         )
-    known = {**dataset.aliases, **{name: name for name in names}}
+    known = {name: name for name in names}
+    known = {alias: name for alias, name in dataset.aliases.items() if name in known} | known
     # A line is a record's name, or starts with the picture's path, written with either kind of slash.
     listed = {
         line: known.get(line) or known.get(PureWindowsPath(line.split()[0]).stem) for line in read_lines(path)

@@ -55,22 +55,23 @@ class SelfTraining(Supervised):
         self, context: Context, batch: Batch, labels: Array, reliable_labels: Array
     ) -> dict[str, Lesson]:
         """The student's view of each stream, given the pseudo labels of the unlabelled one."""
-        options, lessons = self.settings.self_training, {}
-        mixed = Lesson(self.student_view(context, batch["unlabeled"]), labels, reliable_labels)
+        unlabeled = Lesson(self.student_view(context, batch["unlabeled"]), labels, reliable_labels)
+        lessons = {"labeled": self.labeled_lesson(context, batch["labeled"])} if "labeled" in batch else {}
+        return lessons | {"unlabeled": self.mixed(context, unlabeled, lessons.get("labeled"))}
+
+    def mixed(self, context: Context, lesson: Lesson, labeled: Lesson | None) -> Lesson:
+        """Pastes parts of the next image, and then of a labelled one, into each image."""
+        options = self.settings.self_training
         if options.mix != "none":
-            neighbours = jax.tree.map(lambda x: jnp.roll(x, 1, axis=0), mixed)
+            neighbours = jax.tree.map(lambda x: jnp.roll(x, 1, axis=0), lesson)
             if options.mix == "classmix":
                 region = random_classes(context.rngs.mix(), neighbours.labels, self.classes)
             else:
-                region = random_boxes(context.rngs.mix(), labels.shape)
-            mixed = paste(region, neighbours, mixed)
-        if "labeled" in batch:
-            lessons["labeled"] = labeled = self.labeled_lesson(context, batch["labeled"])
-            if options.paste_labeled:
-                mixed = paste(
-                    random_classes(context.rngs.mix(), labeled.labels, self.classes), labeled, mixed
-                )
-        return lessons | {"unlabeled": mixed}
+                region = random_boxes(context.rngs.mix(), lesson.labels.shape)
+            lesson = paste(region, neighbours, lesson)
+        if labeled and options.paste_labeled:
+            lesson = paste(random_classes(context.rngs.mix(), labeled.labels, self.classes), labeled, lesson)
+        return lesson
 
     def study(self, context: Context, lessons: dict[str, Lesson]) -> Segmentation:
         """One pass of the student over all the lessons, interleaved."""

@@ -11,10 +11,11 @@ from flax import nnx
 from jaxtyping import Array
 
 from carjax.methods.base import Batch, Context, Crops, Loss, Stage
-from carjax.methods.supervised import Supervised
+from carjax.methods.self_training import Lesson, SelfTraining
 from carjax.networks.segmenter import Segmenter
 from carjax.ops.color import distort_colors
 from carjax.ops.prototypes import prototype_loss
+from carjax.ops.views import deinterleave, interleave
 from data_pipelines.dataset import IGNORE
 
 _NEIGHBOURS = {"none": (), "previous": (-1,), "both": (-1, 1)}
@@ -31,7 +32,7 @@ class Prototypes(nnx.Module):
         self.scales = nnx.Param(jnp.full(2, scale, jnp.float32))
 
 
-class Tdc(Supervised):
+class Tdc(SelfTraining):
     def networks(self, new_segmenter: Callable[[], Segmenter], rngs: nnx.Rngs) -> dict[str, nnx.Module]:
         segmenter = new_segmenter()
         prototypes = Prototypes(
@@ -40,33 +41,69 @@ class Tdc(Supervised):
         return {"segmenter": segmenter, "prototypes": prototypes}
 
     def stages(self) -> list[Stage]:
-        return self.after_warm_up("TDC", "clips", self.loss)
+        if not self.settings.tdc.teacher:
+            return self.after_warm_up("TDC", "clips", self.published_loss)
+        decay = self.settings.self_training.teacher_decay
+        return self.after_warm_up("TDC", "clips", self.taught_loss, teacher_decay=decay)
 
-    def loss(self, context: Context, batch: Batch) -> Loss:
-        """Eq. 7, with a ramp on the unlabelled term."""
-        tdc = self.settings.tdc
-        labeled, metrics = self.supervised_loss(context, batch) if "labeled" in batch else (0.0, {})
-        unlabeled = self.clip_loss(context, batch["clips"])
-        ramp = jnp.exp(-5 * (1 - jnp.minimum(context.step / tdc.ramp_steps, 1)) ** 2) if tdc.ramp_steps else 1
-        global_scale, context_scale = context.networks["prototypes"].scales[...]
-        metrics |= {"unlabeled_loss": unlabeled, "global_scale": global_scale, "context_scale": context_scale}
-        return self.settings.train.labeled_weight * labeled + tdc.weight * ramp * unlabeled, metrics
-
-    def clip_loss(self, context: Context, clips: Crops) -> Array:
-        """Eq. 3 to 6 and 8. Gradients reach both views: the weak one through the context prototypes."""
-        frames, valid = (jax.lax.collapse(clips[name], 0, 2) for name in ("image", "valid"))
-        weak = context.segment(frames)
-        strong = context.segment(distort_colors(context.rngs.color(), frames))
-        valid = context.student.grid.sample(valid, weak.logits.shape[1:3])
+    def published_loss(self, context: Context, batch: Batch) -> Loss:
+        """Eq. 3 to 8, in three passes. Gradients reach the weak one through the context prototypes."""
+        labeled = self.supervised_loss(context, batch) if "labeled" in batch else None
+        frames = _frames(batch["clips"])
+        weak = context.segment(frames["image"])
+        strong = context.segment(distort_colors(context.rngs.color(), frames["image"]))
+        valid = context.student.grid.sample(frames["valid"], weak.logits.shape[1:3])
         labels = jnp.where(valid, weak.logits.argmax(-1), IGNORE)
+        return self._total(context, labeled, weak.features, labels, strong.features, labels)
+
+    def taught_loss(self, context: Context, batch: Batch) -> Loss:
+        """The teacher sees the weak view, and the student a mixed one, in one pass with the labelled crops."""
+        length, frames = self.settings.data.clip_frames, _frames(batch["clips"])
+        weak, labels = self.ask_teacher(context, frames)
+        distorted = distort_colors(context.rngs.color(), frames["image"])
+        lessons = {"labeled": self.labeled_lesson(context, batch["labeled"])} if "labeled" in batch else {}
+        strong = [
+            self.mixed(context, Lesson(images, own, own), lessons.get("labeled"))
+            for images, own in zip(deinterleave(distorted, length), deinterleave(labels, length), strict=True)
+        ]
+        output = context.segment(interleave(*(lesson.images for lesson in (*lessons.values(), *strong))))
+        features, logits = (deinterleave(x, len(lessons) + length) for x in (output.features, output.logits))
+        labeled = None
+        if lessons:
+            masks = lessons["labeled"].labels
+            loss = self.labeled_loss(context, context.student.grid.upsample(logits[0], masks.shape[1:]), masks)
+            labeled = loss, {"supervised_loss": loss}
+        labels, targets = (
+            context.student.grid.sample(x, weak.logits.shape[1:3])
+            for x in (labels, interleave(*(lesson.labels for lesson in strong)))
+        )
+        return self._total(context, labeled, weak.features, labels, interleave(*features[-length:]), targets)
+
+    def _total(
+        self, context: Context, labeled: Loss | None, weak: Array, labels: Array, strong: Array, targets: Array
+    ) -> Loss:
+        """Eq. 7, with a ramp on the unlabelled term. The arrays hold the cells of all frames."""
+        tdc, prototypes = self.settings.tdc, context.networks["prototypes"]
+        global_scale, context_scale = prototypes.scales[...]
 
         def by_clip(cells: Array) -> Array:
-            return cells.reshape(*clips["image"].shape[:2], -1, *cells.shape[3:])
+            length = self.settings.data.clip_frames
+            return cells.reshape(len(cells) // length, length, -1, *cells.shape[3:])
 
-        prototypes = context.networks["prototypes"]
-        return prototype_loss(
-            *map(by_clip, (weak.features, strong.features, labels)),
+        unlabeled = prototype_loss(
+            *map(by_clip, (weak, strong, labels)),
             prototypes.vectors[...],
-            *prototypes.scales[...],
-            neighbours=_NEIGHBOURS[self.settings.tdc.context],
+            global_scale,
+            context_scale,
+            neighbours=_NEIGHBOURS[tdc.context],
+            targets=by_clip(targets),
+            class_weights=self.class_weights(context),
         )
+        ramp = jnp.exp(-5 * (1 - jnp.minimum(context.step / tdc.ramp_steps, 1)) ** 2) if tdc.ramp_steps else 1
+        loss, metrics = labeled or (0.0, {})
+        metrics |= {"unlabeled_loss": unlabeled, "global_scale": global_scale, "context_scale": context_scale}
+        return self.settings.train.labeled_weight * loss + tdc.weight * ramp * unlabeled, metrics
+
+
+def _frames(clips: Crops) -> Crops:
+    return {name: jax.lax.collapse(x, 0, 2) for name, x in clips.items()}

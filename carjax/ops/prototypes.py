@@ -32,6 +32,8 @@ def prototype_loss(
     context_scale: Float[Array, ""],
     *,
     neighbours: tuple[int, ...] = (-1, 1),
+    targets: Integer[Array, "b t n"] | None = None,
+    class_weights: Float[Array, " classes"] | None = None,
 ) -> Float[Array, ""]:
     """TDC Eq. 10 to 17, normalised as in the authors' code.
 
@@ -41,9 +43,12 @@ def prototype_loss(
 
     `neighbours` holds -1 for the frame before and 1 for the one after; with neither, only global
     prototypes are used. A label outside `[0, classes)` counts nowhere.
+
+    `targets` are the labels of `strong`, if mixing made them differ from `labels`. With `class_weights`,
+    a frame's mean weights each pixel by its target.
     """
     classes, units = len(global_prototypes), unit_vectors(strong)
-    own = jax.nn.one_hot(labels, classes, dtype=bool)
+    own = jax.nn.one_hot(labels if targets is None else targets, classes, dtype=bool)
     global_logits = global_scale * (units @ unit_vectors(global_prototypes).T)
     prototypes, present = class_prototypes(weak, labels, classes)
 
@@ -55,8 +60,9 @@ def prototype_loss(
         return jnp.where(there.any(-1), jnp.logaddexp(log_p, math.log(_PROBABILITY_FLOOR)), log_p)
 
     directions = [with_context(offset) for offset in neighbours] or [_log_probability([global_logits], own)]
-    per_pixel, counted = -jnp.stack(directions).mean(0), own.any(-1)
-    per_frame = jnp.sum(per_pixel, -1, where=counted) / jnp.maximum(counted.sum(-1), 1)
+    weights = own @ (jnp.ones(classes) if class_weights is None else class_weights)
+    total = weights.sum(-1)
+    per_frame = jnp.sum(-weights * jnp.stack(directions).mean(0), -1) / jnp.where(total > 0, total, 1)
     return per_frame.sum(1).mean()
 
 

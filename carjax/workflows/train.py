@@ -31,7 +31,7 @@ from data_pipelines.clips import Streams, training_clips
 from data_pipelines.dataset import Dataset, Record, even_sample
 from data_pipelines.errors import UserError
 from data_pipelines.sources import open_dataset
-from data_pipelines.splits import Partition, partition
+from data_pipelines.splits import Partition, partition, select, training_on
 
 
 def run_experiment(config: ConfigDict, workdir: str | Path) -> dict[str, Any]:
@@ -39,7 +39,7 @@ def run_experiment(config: ConfigDict, workdir: str | Path) -> dict[str, Any]:
     hardware.use_compilation_cache()
     settings, run = Settings.of(config), RunFolder(workdir)
     choose(BACKBONES, "model.backbone", settings.model.backbone)
-    dataset = open_dataset(settings.data.root, settings.data.name)
+    dataset = training_on(open_dataset(settings.data.root, settings.data.name), settings.data.split)
     records = partition(dataset, settings.data.labeled, settings.data.fold)
     method, streams = _method_and_streams(_resolve(settings, records), dataset, records)
     settings = method.settings
@@ -134,11 +134,7 @@ def _method_and_streams(settings: Settings, dataset: Dataset, records: Partition
 
 def _scored_records(settings: Settings, dataset: Dataset, records: Partition) -> tuple[str, Sequence[Record]]:
     split = dataset.scored_split if settings.eval.split == "default" else settings.eval.split
-    scored = choose({**dataset.splits, "hidden": records.hidden}, "eval.split", split)
-    if not scored:
-        raise UserError(
-            f"eval.split is {split}, which has no images with these data.labeled. Choose another."
-        )
+    scored = select({**dataset.splits, "hidden": records.hidden}, split, "eval.split")
     warn_if_trained_on(dataset, split, scored)
     return split, even_sample(scored, settings.eval.limit or len(scored))
 

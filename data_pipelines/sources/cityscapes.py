@@ -1,7 +1,8 @@
 """Cityscapes with its fine masks, at half size as in the semi-supervised papers."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import cv2
@@ -80,7 +81,7 @@ def load(root: Path) -> Dataset:
         "val",
         "half",
         aliases,
-        list_frames=partial(_snippet_frames, root, train),
+        list_frames=partial(_snippet_frames, root, splits),
         frames_download=_FRAMES_DOWNLOAD,
     )
 
@@ -114,12 +115,13 @@ def _record(name: str, image: Path, mask: Path) -> Record:
     return Record(name, partial(_read_half_image, image), partial(_read_half_mask, mask), name, int(frame))
 
 
-def _snippet_frames(root: Path, stills: Sequence[Record]) -> Iterator[Record]:
+def _snippet_frames(root: Path, splits: Mapping[str, Sequence[Record]]) -> Iterator[Record]:
     folder = _unpacked(root, _SEQUENCES)
-    paths = files.pictures_in(folder / "train", _IMAGE_ENDING) if folder else {}
-    for still in stills:
-        sequence, _, labeled = still.name.rpartition("_")
-        for frame in (int(labeled) + offset for offset in _SNIPPET):
+    for split, stills in splits.items():
+        paths = files.pictures_in(folder / split, _IMAGE_ENDING) if folder else {}
+        for still, offset in product(stills, _SNIPPET):
+            sequence, _, labeled = still.name.rpartition("_")
+            frame = int(labeled) + offset
             if (name := f"{sequence}_{frame:06d}") in paths:
                 yield Record(name, partial(_read_half_image, paths[name]), None, still.video, frame)
 

@@ -1,6 +1,10 @@
 """carjax's side of the speed benchmark."""
 
 import re
+import time
+from functools import partial
+from typing import Any
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
@@ -8,10 +12,13 @@ import numpy as np
 
 from benchmarks.workload import RESIDUAL_GAIN, Batch, Workload
 from carjax import hardware
-from carjax.methods import METHODS
+from carjax.methods import tdc
 from carjax.networks.pretrained import load_pretrained
 from carjax.networks.segmenter import BACKBONES
+from carjax.ops.prototypes import prototype_loss
 from carjax.training.step import Trainer
+
+_LOSS_CALLS = 30
 
 
 class CarjaxSide:
@@ -24,14 +31,14 @@ class CarjaxSide:
         self.precision = jnp.dtype(hardware.compute_dtype(settings.train.precision)).name
 
         architecture, _ = load_pretrained(settings.model, workload.classes)
-        trainer = Trainer(METHODS[settings.method](settings, workload.classes), architecture)
+        trainer, stage = Trainer(workload.method, architecture), workload.stage
         last = 2 if BACKBONES[architecture.backbone].depth.bottleneck else 1
         gains = {
             path: np.full(x.shape, RESIDUAL_GAIN, np.float32)
             for path, x in trainer.segmenter.shapes.params.items()
             if re.search(f"/convs/{last}/norm/scale$", path)
         }
-        stage = trainer.method.stages()[-1]
+        self._trainer, self._stage = trainer, stage
         self._state, self._step = trainer.enter(stage, trainer.initial_state(gains)), trainer.step(stage)
 
     def step(self, batch: Batch) -> None:
@@ -43,3 +50,40 @@ class CarjaxSide:
 
     def peak_gpu_bytes(self) -> int:
         return jax.devices()[0].memory_stats()["peak_bytes_in_use"]
+
+    def time_prototype_loss(self, batch: Batch, rounds: int) -> dict[str, Any]:
+        """Times TDC's loss and its five gradients alone, on random arrays like those of the step."""
+        arrays, options = self._prototype_loss_arguments(batch)
+        loss = partial(prototype_loss, neighbours=options.pop("neighbours"))
+        arrays, options = jax.tree.map(
+            partial(self._random_like, np.random.default_rng(0)), (arrays, options)
+        )
+        # The third argument is the labels.
+        call = partial(jax.jit(jax.value_and_grad(loss, argnums=(0, 1, 3, 4, 5))), *arrays, **options)
+        jax.block_until_ready(call())
+
+        def seconds_per_call() -> float:
+            start = time.perf_counter()
+            for _ in range(_LOSS_CALLS):
+                result = call()
+            jax.block_until_ready(result)
+            return (time.perf_counter() - start) / _LOSS_CALLS
+
+        return {
+            "features_shape": list(arrays[0].shape),
+            "features_dtype": arrays[0].dtype.name,
+            "calls_per_round": _LOSS_CALLS,
+            "seconds_by_round": [seconds_per_call() for _ in range(rounds)],
+        }
+
+    def _prototype_loss_arguments(self, batch: Batch) -> tuple[tuple, dict[str, Any]]:
+        """Traces the step afresh and watches the call, so that the shapes cannot drift from the real ones."""
+        with mock.patch.object(tdc, "prototype_loss", wraps=prototype_loss) as watched:
+            jax.eval_shape(self._trainer.step(self._stage), self._state, batch)
+        (call,) = watched.call_args_list
+        return call.args, dict(call.kwargs)
+
+    def _random_like(self, rng: np.random.Generator, x: jax.Array) -> jax.Array:
+        """Positive, since scales and class weights are."""
+        is_label, classes = jnp.issubdtype(x.dtype, jnp.integer), self._trainer.method.classes
+        return jnp.asarray(rng.integers(classes, size=x.shape) if is_label else rng.random(x.shape), x.dtype)

@@ -24,15 +24,19 @@ def describe_machine(gpu: str | None, packages: Iterable[str]) -> dict[str, Any]
 
 
 def publish(
-    results: dict[str, Any], headers: Sequence[str], rows: Iterable[Sequence[str]], out: Path | None
+    results: dict[str, Any],
+    headers: Sequence[str],
+    rows: Iterable[Sequence[str]],
+    out: Path | None,
+    notes: Iterable[str] = (),
 ) -> None:
-    """Prints the table, with the command and the machine of `results`, and writes `results` to `out`."""
+    """Prints the table, `notes`, and the command and machine of `results`, and writes `results` to `out`."""
     table = Table(headers[0], *(Column(header, justify="right") for header in headers[1:]))
     for row in rows:
         table.add_row(*row)
     console = Console(markup=False, highlight=False, emoji=False)
     console.print(table)
-    print(results["command"])
+    print(*notes, results["command"], sep="\n")
     for part in ("hardware", "versions"):
         print(", ".join(f"{name} {value}" for name, value in results[part].items() if value))
     if out:

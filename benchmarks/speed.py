@@ -1,6 +1,11 @@
-"""Times the self-training step of experiments/card_voc.py in carjax and in PyTorch, taking turns.
+"""Times a method's train step in carjax and in PyTorch, taking turns.
 
-  plain     float32, eager, dense attention: as research code is published
+  card      the self-training step of experiments/card_voc.py
+  tdc       the step of experiments/tdc_camvid.py, and the share of carjax's that the prototype loss takes
+
+The PyTorch sides are:
+
+  plain     float32, eager, vectorised, dense attention: as research code is published
   tuned     bfloat16 autocast, channels-last, fused attention and optimizer, huge pages
   compiled  tuned, with torch.compile on the networks
 
@@ -21,8 +26,9 @@ from benchmarks.workers import SIDES, Remote, Worker, spawn
 from carjax import terminal
 from carjax.config import Settings
 from data_pipelines.errors import UserError
-from experiments.card_voc import get_config
+from experiments import card_voc, tdc_camvid
 
+_CONFIGS = {"card": card_voc.get_config, "tdc": tdc_camvid.get_config}
 _WARM_UP_STEPS = 2
 # On a GPU, a turn must outlast the batches that the loader prepared while it waited.
 _STEPS_ON_CPU, _STEPS_ON_GPU = 3, 30
@@ -32,10 +38,15 @@ def parse_arguments(arguments: list[str] | None = None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         "python -m benchmarks.speed", description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("--data", metavar="VOC", help="where PASCAL VOC lies (default: generated scenes)")
-    parser.add_argument("--backbone", default="resnet101")
+    parser.add_argument("--method", choices=_CONFIGS, default="card")
+    parser.add_argument(
+        "--data", metavar="FOLDER", help="PASCAL VOC for card, CamVid for tdc (default: generated scenes)"
+    )
+    parser.add_argument("--backbone", help="default: the config's")
     parser.add_argument("--batch-size", type=int, default=2)
-    parser.add_argument("--crop", type=int, nargs=2, default=(321, 321), metavar=("HEIGHT", "WIDTH"))
+    parser.add_argument(
+        "--crop", type=int, nargs=2, metavar=("HEIGHT", "WIDTH"), help="default: the config's"
+    )
     parser.add_argument("--rounds", type=int, default=7, help="turns that each side takes")
     parser.add_argument("--paper", action="store_true", help="time card_voc.py:paper")
     parser.add_argument("--sides", nargs="+", choices=SIDES, help="default: all, but compiled only on a GPU")
@@ -43,14 +54,20 @@ def parse_arguments(arguments: list[str] | None = None) -> argparse.Namespace:
     options = parser.parse_args(arguments)
     if options.rounds < 1:
         parser.error("--rounds must be 1 or more")
+    if options.paper and options.method != "card":
+        parser.error("--paper is for --method card. TDC's config is the published recipe already")
+    if options.method == "tdc" and options.batch_size < 2:
+        parser.error(
+            "--batch-size must be 2 or more for tdc, since PSPNet normalises a 1x1 map over the batch"
+        )
     return options
 
 
 def settings_for(options: argparse.Namespace) -> Settings:
-    config = get_config("paper" if options.paper else "")
+    config = _CONFIGS[options.method]("paper" if options.paper else "")
     config.data.update({"root": options.data} if options.data else {"name": "scenes"})
-    config.data.crop = tuple(options.crop)
-    config.model.update(backbone=options.backbone, weights="none")
+    config.data.crop = tuple(options.crop or config.data.crop)
+    config.model.update(backbone=options.backbone or config.model.backbone, weights="none")
     # The length only shapes the schedules.
     config.train.update(batch_size=options.batch_size, steps=config.train.supervised_steps + 50_000)
     return Settings.of(config)
@@ -80,16 +97,22 @@ def measure(settings: Settings, names: list[str] | None, rounds: int) -> dict[st
                 times[name].append(side(Worker.seconds_per_step, steps))
             latest = ", ".join(f"{name} {seconds[-1]:.3f} s" for name, seconds in times.items())
             terminal.say(f"Round {number}/{rounds}: {latest}")
-        return {
+        facts = {
             name: side(Worker.facts) | {"steps_per_round": steps, "step_seconds_by_round": times[name]}
             for name, side in sides.items()
         }
+        # This comes after the facts, so that it adds nothing to the peak memory.
+        if settings.method == "tdc" and "carjax" in sides:
+            facts["carjax"]["prototype_loss"] = sides["carjax"](Worker.time_prototype_loss, rounds)
+        return facts
 
 
-def _command(options: argparse.Namespace) -> str:
+def _command(options: argparse.Namespace, settings: Settings) -> str:
     """Spells out the defaults, and leaves out the paths."""
-    words = ["python -m benchmarks.speed", *(["--data VOC"] if options.data else [])]
-    words += ["--backbone", options.backbone, "--batch-size", options.batch_size, "--crop", *options.crop]
+    words: list[object] = ["python -m benchmarks.speed", "--method", options.method]
+    words += ["--data", settings.data.name.upper()] if options.data else []
+    words += ["--backbone", settings.model.backbone, "--batch-size", options.batch_size]
+    words += ["--crop", *settings.data.crop]
     words += ["--rounds", options.rounds, *(["--paper"] if options.paper else [])]
     return " ".join(map(str, words + (["--sides", *options.sides] if options.sides else [])))
 
@@ -112,15 +135,24 @@ def main(arguments: list[str] | None = None) -> None:
     has_peers = set(options.sides or SIDES) != {"carjax"}
     if has_peers and not find_spec("torch"):
         raise UserError("The peers need PyTorch: pip install torch. Or pass --sides carjax.")
-    sides = measure(settings_for(options), options.sides, options.rounds)
+    settings = settings_for(options)
+    sides = measure(settings, options.sides, options.rounds)
     medians = {name: statistics.median(side["step_seconds_by_round"]) for name, side in sides.items()}
     for name, side in sides.items():
         gpu = side.pop("gpu")
         side["step_seconds"] = medians[name]
         side["ratio_to_carjax"] = medians[name] / medians["carjax"] if "carjax" in medians else None
+    notes = []
+    if loss := sides.get("carjax", {}).get("prototype_loss"):
+        loss["seconds"] = statistics.median(loss["seconds_by_round"])
+        loss["share_of_step"] = loss["seconds"] / medians["carjax"]
+        notes.append(
+            f"The prototype loss and its gradients, alone: {loss['seconds']:.3g} s, "
+            f"or {loss['share_of_step']:.2%} of carjax's median step."
+        )
     machine = describe_machine(gpu, ["jax", "flax", *(["torch"] if has_peers else [])])
     publish(
-        {"command": _command(options), **machine, "sides": sides},
+        {"command": _command(options, settings), "method": options.method, **machine, "sides": sides},
         (
             "Side",
             "Precision",
@@ -132,6 +164,7 @@ def main(arguments: list[str] | None = None) -> None:
         ),
         [_row(name, side) for name, side in sides.items()],
         options.out,
+        notes,
     )
 
 

@@ -11,12 +11,15 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, cast
 from unittest import mock
 
 from benchmarks.workload import Batch, Workload
 from carjax.allocator import huge_page_variables
 from carjax.config import Settings
+
+if TYPE_CHECKING:
+    from benchmarks.carjax_side import CarjaxSide
 
 SIDES = ("carjax", "plain", "tuned", "compiled")
 
@@ -63,6 +66,10 @@ class Worker:
             "peak_bytes": side.peak_gpu_bytes() if side.gpu else _peak_resident_bytes(),
             "last_loss": self._loss,
         }
+
+    def time_prototype_loss(self, rounds: int) -> dict[str, Any]:
+        """Only for carjax's side of TDC."""
+        return cast("CarjaxSide", self._side).time_prototype_loss(next(self._batches), rounds)
 
     def close(self) -> None:
         self._batches.close()

@@ -4,8 +4,8 @@ from collections.abc import Generator
 from typing import Any
 
 from carjax.config import Settings
-from data_pipelines.crops import Cropping
-from data_pipelines.loader import train_batches
+from carjax.methods import METHODS
+from carjax.training.feed import Feed
 from data_pipelines.sources import open_dataset
 from data_pipelines.splits import partition
 
@@ -16,19 +16,15 @@ RESIDUAL_GAIN = 0.25
 
 
 class Workload:
+    """The last stage of the method, with the batches that training would give it."""
+
     def __init__(self, settings: Settings):
         dataset = open_dataset(settings.data.root, settings.data.name)
         self.settings, self.classes = settings, len(dataset.classes)
-        self._records = partition(dataset, settings.data.labeled, settings.data.fold)
+        self.method = METHODS[settings.method](settings, self.classes)
+        self.stage = self.method.stages()[-1]
+        records = partition(dataset, settings.data.labeled, settings.data.fold)
+        self._feed = Feed.of(self.method, dataset, records)
 
     def batches(self) -> Generator[Batch, None, None]:
-        settings, streams = self.settings, {"unlabeled": self._records.unlabeled}
-        if settings.train.labeled_weight:
-            streams["labeled"] = self._records.labeled
-        return train_batches(
-            streams,
-            cropping=Cropping(settings.data.crop, settings.data.scales),
-            batch_size=settings.train.batch_size,
-            seed=settings.seed,
-            start_step=0,
-        )
+        return self._feed.batches(self.stage, start_step=0)

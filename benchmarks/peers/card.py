@@ -1,22 +1,21 @@
 """CARD's self-training loss. The methods have the names of those in `carjax.methods`."""
 
 import copy
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from benchmarks.peers import ops, views
 from benchmarks.peers.class_queues import ClassQueues, sample_by_class
+from benchmarks.peers.method import Crops, Method, Metrics
 from benchmarks.peers.networks import CARNet, DeepLab, EncoderRelation
 from carjax.config import Settings
 from data_pipelines.dataset import IGNORE
 
 BANK_SIZE, SAMPLES_PER_STEP = 2048, 64
 PAIRED_PER_CLASS, NEW_VOTERS_PER_CLASS = 96, 16
-
-Crops = dict[str, Tensor]
-Metrics = dict[str, Tensor]
 
 
 class Lesson(NamedTuple):
@@ -29,12 +28,11 @@ class Lesson(NamedTuple):
         return Lesson(*(torch.where(*parts) for parts in zip(regions, source, self, strict=True)))
 
 
-class Card:
-    """`tuned` selects bfloat16 autocast, channels-last and fused attention."""
+class Card(Method):
+    teacher: DeepLab
 
     def __init__(self, settings: Settings, classes: int, device: torch.device, *, tuned: bool):
-        self.settings, self.classes, self.device, self.tuned = settings, classes, device, tuned
-        self.layout = torch.channels_last if tuned else torch.contiguous_format
+        super().__init__(settings, classes, device, tuned=tuned)
         self.attend = ops.fused_attention if tuned else ops.dense_attention
         card = settings.card
 
@@ -45,19 +43,16 @@ class Card:
             if card.relation == "carnet"
             else EncoderRelation(self.student.backbone)
         )
-        for network in self.networks:
-            network.to(device, memory_format=self.layout)  # type: ignore[call-overload]
+        self._place(self.student, self.teacher, self.relation)
 
-        self.class_counts = torch.zeros(classes, device=device)
         self.bank, self.voters = ClassQueues.empty(classes, BANK_SIZE, device=device), None
         if card.vote == "balanced" and card.labeled_voters and settings.train.labeled_weight:
             self.voters = ClassQueues.empty(classes, card.labeled_voters, self.relation.width, device=device)
 
-    @property
-    def networks(self) -> tuple[nn.Module, ...]:
-        return self.student, self.teacher, self.relation
+    def helper_groups(self) -> list[tuple[Iterable[Tensor], float]]:
+        return [(self.relation.parameters(), self.settings.optimizer.helper_multiplier)]
 
-    def self_training_loss(self, batch: dict[str, Crops], step: int) -> Metrics:
+    def loss(self, batch: dict[str, Crops], step: int) -> Metrics:
         labels, corrected, reliable = self.denoise(batch["unlabeled"], step)
         lessons = self.lessons(batch, corrected, torch.where(reliable, labels, IGNORE))
         return self.student_loss(lessons) | {"corrected_share": (corrected != labels).float().mean()}
@@ -126,12 +121,8 @@ class Card:
                 mixed = mixed.paste(views.random_classes(mask), labeled)
         return lessons | {"unlabeled": mixed}
 
-    def student_view(self, crops: Crops) -> Tensor:
-        return views.jitter_colors(crops["image"], self.settings.data.color_jitter)
-
     def student_loss(self, lessons: dict[str, Lesson]) -> Metrics:
-        images = torch.cat([lesson.images for lesson in lessons.values()])
-        levels, logits = self._run(self.student, images.contiguous(memory_format=self.layout))
+        levels, logits = self._study(torch.cat([lesson.images for lesson in lessons.values()]))
         loss, metrics = self.segmentation_loss(logits, lessons)
         if not self.settings.card.train_encoder:
             levels = [level.detach() for level in levels]
@@ -149,23 +140,16 @@ class Card:
 
     def segmentation_loss(self, joined: Tensor, lessons: dict[str, Lesson]) -> tuple[Tensor, Metrics]:
         logits = dict(zip(lessons, joined.chunk(len(lessons)) if len(lessons) > 1 else [joined], strict=True))
+        metrics = {}
         if "labeled" in lessons:
-            self.class_counts += ops.count_classes(lessons["labeled"].labels, self.classes)
+            metrics["supervised_loss"] = self.labeled_loss(logits["labeled"], lessons["labeled"].labels)
         weights, weighted = self.class_weights(), self.settings.self_training.weighted_loss
-        total = ops.cross_entropy(
+        total = metrics["unlabeled_loss"] = ops.cross_entropy(
             logits["unlabeled"], lessons["unlabeled"].labels, weights, self_weighted=weighted
         )
-        metrics = {"unlabeled_loss": total}
         if "labeled" in lessons:
-            metrics["supervised_loss"] = ops.cross_entropy(
-                logits["labeled"], lessons["labeled"].labels, weights
-            )
             total = total + self.settings.train.labeled_weight * metrics["supervised_loss"]
         return total, metrics
-
-    def class_weights(self) -> Tensor:
-        shares = self.class_counts / self.class_counts.sum().clamp(min=1)
-        return shares.clamp(min=1e-3) ** -self.settings.train.class_balance
 
     def relation_loss(self, embeddings: Tensor, labels: Tensor) -> Tensor:
         card = self.settings.card
@@ -175,8 +159,3 @@ class Card:
         return ops.relation_loss(
             embeddings, labels, classes=self.classes, scale=card.relation_scale, margin=card.relation_margin
         )
-
-    def _run(self, network: nn.Module, inputs: Tensor | list[Tensor]) -> Any:
-        # One region for each call: autocast would reuse weights that it cast without a gradient.
-        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.tuned):
-            return network(inputs)

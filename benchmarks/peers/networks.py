@@ -1,23 +1,42 @@
-"""DeepLabv2 and CARNet."""
+"""DeepLabv2, PSPNet and CARNet."""
+
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from benchmarks.peers.ops import Attend, resize, rows
 from benchmarks.peers.resnet import ResNet, conv
 from carjax.config import ModelSettings
 
+BINS, DROPOUT = (1, 2, 3, 6), 0.1
 
-class DeepLab(nn.Module):
-    """Maps RGB images with values from 0 to 255 to the backbone's levels and the pixels' float32 logits."""
 
-    def __init__(self, settings: ModelSettings, classes: int):
+class Segmenter(nn.Module):
+    """Takes RGB images with values from 0 to 255."""
+
+    head: nn.Module
+
+    def __init__(self, settings: ModelSettings):
         super().__init__()
         self.mean = nn.Buffer(torch.tensor([123.675, 116.28, 103.53])[:, None, None], persistent=False)
         self.std = nn.Buffer(torch.tensor([58.395, 57.12, 57.375])[:, None, None], persistent=False)
         self.backbone = ResNet(
             settings.backbone, output_stride=settings.output_stride, caffe=settings.layout == "caffe"
         )
+
+    def levels(self, images: Tensor) -> list[Tensor]:
+        return self.backbone((images - self.mean) / self.std)
+
+
+class DeepLab(Segmenter):
+    """Returns the backbone's levels and the pixels' float32 logits."""
+
+    head: nn.ModuleList
+
+    def __init__(self, settings: ModelSettings, classes: int):
+        super().__init__(settings)
         self.head = nn.ModuleList()
         for rate in (6, 12, 18, 24)[: settings.aspp_branches]:
             dilation = rate * 8 // settings.output_stride
@@ -26,10 +45,53 @@ class DeepLab(nn.Module):
             self.head.append(branch)
 
     def forward(self, images: Tensor) -> tuple[list[Tensor], Tensor]:
-        levels = self.backbone((images - self.mean) / self.std)
+        levels = self.levels(images)
         first, *others = (branch(levels[-1]) for branch in self.head)
         # The softmax and the loss want class planes, which are cheaper to make before the upsampling.
         return levels, resize(sum(others, first).float().contiguous(), images.shape[2:])
+
+
+class _PSPHead(nn.Module):
+    def __init__(self, inputs: int, width: int, classes: int, *, relu: bool):
+        super().__init__()
+
+        def block(inputs: int, size: int) -> nn.Module:
+            activation = nn.ReLU(inplace=True) if relu else nn.Identity()
+            return nn.Sequential(conv(inputs, width, size), nn.BatchNorm2d(width), activation)
+
+        self.pyramid = nn.ModuleList(block(inputs, 1) for _ in BINS)
+        self.fuse = block(inputs + len(BINS) * width, 3)
+        self.dropout, self.classifier = nn.Dropout2d(DROPOUT), nn.Conv2d(width, classes, 1)
+        nn.init.normal_(self.classifier.weight, std=0.01)
+
+    def forward(self, x: Tensor) -> Tensor:
+        layout, parts = torch.contiguous_format if x.is_contiguous() else torch.channels_last, [x]
+        for bins, branch in zip(BINS, self.pyramid, strict=True):
+            part = F.interpolate(branch(F.adaptive_avg_pool2d(x, bins)), x.shape[2:], mode="bilinear")
+            # One part in float32, or in the default layout as a 1x1 map may be, would convert all of them.
+            parts.append(part.to(x.dtype).contiguous(memory_format=layout))
+        return self.fuse(torch.cat(parts, 1))
+
+
+class PSPNet(Segmenter):
+    """Returns features. Logits are separate, so that a pass does no work that XLA would drop as unused."""
+
+    head: _PSPHead
+
+    def __init__(self, settings: ModelSettings, classes: int):
+        super().__init__(settings)
+        self.width, self.stride = self.backbone.widths[-1] // 4, self.backbone.strides[-1]
+        self.head = _PSPHead(self.backbone.widths[-1], self.width, classes, relu=settings.head_relu)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.head(self.levels(images)[-1])
+
+    def classify(self, features: Tensor) -> Tensor:
+        """The cells' float32 logits, in class planes."""
+        return self.head.classifier(self.head.dropout(features)).float().contiguous()
+
+    def upsample(self, logits: Tensor, size: Sequence[int]) -> Tensor:
+        return F.interpolate(logits, scale_factor=self.stride, mode="bilinear")[..., : size[0], : size[1]]
 
 
 class _Level(nn.Module):

@@ -42,10 +42,10 @@ def rows(maps: Tensor) -> Tensor:
     return maps.flatten(2).mT
 
 
-def at_cells(pixels: Tensor, stride: int, shape: Sequence[int]) -> Tensor:
-    """`[..., H, W] -> [..., h * w]`: the pixel at the centre of each cell."""
+def at_cells(pixels: Tensor, stride: int, shape: Sequence[int], *, origin: int = 0) -> Tensor:
+    """`[..., H, W] -> [..., h * w]`: the pixel at the centre of each cell. The first is `origin`."""
     y, x = (
-        torch.arange(0, count * stride, stride, device=pixels.device).clamp_(max=length - 1)
+        torch.arange(origin, count * stride, stride, device=pixels.device).clamp_(max=length - 1)
         for count, length in zip(shape, pixels.shape[-2:], strict=True)
     )
     return pixels[..., y[:, None], x].flatten(-2)

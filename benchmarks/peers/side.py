@@ -7,7 +7,10 @@ from torch import nn
 
 from benchmarks.peers.card import Card
 from benchmarks.peers.step import Trainer
+from benchmarks.peers.tdc import Tdc
 from benchmarks.workload import RESIDUAL_GAIN, Batch, Workload
+
+PEERS: dict[str, type[Card | Tdc]] = {"card": Card, "tdc": Tdc}
 
 
 class PeerSide:
@@ -20,7 +23,7 @@ class PeerSide:
         self.gpu = torch.cuda.get_device_name() if device.type == "cuda" else None
         self.precision = "bfloat16" if tuned else "float32"
 
-        method = Card(workload.settings, workload.classes, device, tuned=tuned)
+        method = PEERS[workload.settings.method](workload.settings, workload.classes, device, tuned=tuned)
         for block in method.student.backbone.modules():
             if hasattr(block, "downsample"):
                 last_norm = [layer for layer in block.children() if isinstance(layer, nn.BatchNorm2d)][-1]

@@ -1,32 +1,45 @@
-"""The PyTorch peer does the work that carjax does."""
+"""The PyTorch peers do the work that carjax does."""
 
 import dataclasses
 import re
-from pathlib import Path
+from contextlib import contextmanager
+from functools import partial
+from unittest import mock
 
 import jax
 import numpy as np
 import pytest
 
 from carjax.config import Settings
-from carjax.methods import card
+from carjax.methods import METHODS, card, tdc
+from carjax.networks import pspnet
 from carjax.networks.pretrained import load_pretrained
 from carjax.networks.weight_import import pytorch_name
-from carjax.ops import confidence
+from carjax.ops import color, confidence
+from carjax.training.optimizer import make_optimizer
 from carjax.training.step import Trainer
 from data_pipelines.dataset import IGNORE
-from experiments.card_voc import get_config
+from experiments import card_voc, tdc_camvid
 
 torch = pytest.importorskip("torch")
 
 from benchmarks.peers import card as peer  # noqa: E402
+from benchmarks.peers import color as peer_color  # noqa: E402
+from benchmarks.peers import networks as peer_networks  # noqa: E402
 from benchmarks.peers import step as peer_step  # noqa: E402
+from benchmarks.peers.side import PEERS  # noqa: E402
 
 CLASSES, CPU = 6, torch.device("cpu")
 # So few cells that every class-balanced sample takes them all, which leaves nothing to chance.
 SHAPE = (2, 33, 33)
 RENAMES = {
     r"segmenter/head/branches/(\d)/": r"head.\1.",
+    r"segmenter/head/(pyramid|fuse)/": r"head.\1.",
+    r"^(head.pyramid.\d)/": r"\1.",
+    r"^(head\..*)conv/": r"\g<1>0.",
+    r"^(head\..*)norm/": r"\g<1>1.",
+    r"segmenter/head/classifier/": "head.classifier.",
+    r"prototypes/": "",
     r"relation/reduce/(\d)/conv/": r"levels.\1.reduce.",
     r"relation/reduce/(\d)/norm/": r"levels.\1.norm.",
     r"relation/attention/(\d)/project/": r"levels.\1.project.",
@@ -36,14 +49,17 @@ RENAMES = {
 }
 
 
-def tiny_settings(variant, *, mix):
-    config = get_config(variant)
+def tiny_settings(recipe, *, mix="classmix"):
+    """`recipe` is `tdc`, or a form of CARD's config."""
+    config = tdc_camvid.get_config() if recipe == "tdc" else card_voc.get_config(recipe)
     config.model.update(backbone="resnet_tiny", weights="none")
     config.train.update(steps=4, supervised_steps=1, precision="float32")
+    config.data.clip_frames = 3
     config.card.width = 16
     # Fast enough that a wrong schedule or average shows within three steps.
     config.optimizer.ramp_steps = min(config.optimizer.ramp_steps, 2)
     config.self_training.teacher_decay = 0.7
+    config.tdc.update(ramp_steps=2, weight=1.0, initial_scale=3.0)
     config.self_training.mix = mix
     if mix == "none":
         config.data.color_jitter = 0.0
@@ -58,6 +74,16 @@ def random_batch(settings, seed):
         name: {"image": rng.integers(256, size=(*SHAPE, 3), dtype=np.uint8), "valid": valid}
         for name in (["labeled", "unlabeled"] if settings.train.labeled_weight else ["unlabeled"])
     }
+    if settings.method == "tdc":
+        del batch["unlabeled"]
+        shape = (SHAPE[0], settings.data.clip_frames, *SHAPE[1:])
+        batch["clips"] = {"image": rng.integers(256, size=(*shape, 3)), "valid": np.ones(shape, bool)}
+        # Padding that starts between a cell's corner and its centre, and a clip that is a frame short.
+        batch["clips"]["valid"][0, :, :, 26:] = batch["clips"]["valid"][1, -1] = False
+        for crops in batch.values():
+            # Plain noise has the same average in every image, which leaves PSPNet's norms only rounding.
+            tints = rng.random((*crops["image"].shape[:-3], 1, 1, 3))
+            crops["image"] = (tints * crops["image"]).astype(np.uint8)
     if "labeled" in batch:
         # The last class is rare, so that the class weights differ.
         mask = rng.integers(4 * CLASSES - 3, size=SHAPE) // 4
@@ -80,18 +106,55 @@ def as_state_dict(variables, network):
     return {name: x.permute(3, 2, 0, 1) if x.ndim == 4 else x for name, x in tensors.items()}
 
 
+def new_peer(settings, *, tuned=False):
+    return PEERS[settings.method](settings, CLASSES, CPU, tuned=tuned)
+
+
+def trained_networks(method):
+    helper = "prototypes" if method.settings.method == "tdc" else "relation"
+    return {"segmenter": method.student, helper: getattr(method, helper)}
+
+
+def weights_of(method):
+    return [x for network in trained_networks(method).values() for x in network.parameters()]
+
+
 def peer_with_weights(settings, networks, *, tuned):
-    method = peer.Card(settings, CLASSES, CPU, tuned=tuned)
-    method.student.load_state_dict(as_state_dict(networks.under("segmenter"), "segmenter"))
-    method.relation.load_state_dict(as_state_dict(networks.under("relation"), "relation"))
+    method = new_peer(settings, tuned=tuned)
+    for name, network in trained_networks(method).items():
+        network.load_state_dict(as_state_dict(networks.under(name), name))
     return peer_step.Trainer(method)
 
 
-@pytest.fixture(scope="module", params=["", "paper"], ids=["default", "paper"])
+def assert_holds(network, variables, name):
+    actual = network.state_dict()
+    for key, expected in as_state_dict(variables, name).items():
+        torch.testing.assert_close(actual[key], expected, rtol=1e-3, atol=1e-4, msg=f"{key}: {{}}".format)
+
+
+@contextmanager
+def without_chance():
+    """No dropout, and the same distortion of TDC's six frames on both sides."""
+    key = jax.random.key(0)
+    draws = torch.tensor(np.asarray(jax.random.uniform(key, (2, 5, 6, 1, 1, 1))))
+    assert peer_networks.DROPOUT == pspnet._DROPOUT
+    with (
+        mock.patch.object(pspnet, "_DROPOUT", 0.0),
+        mock.patch.object(peer_networks, "DROPOUT", 0.0),
+        mock.patch.object(tdc, "distort_colors", lambda _, images: color.distort_colors(key, images)),
+        mock.patch.object(peer_color, "distort_colors", partial(peer_color.distort_colors, draws=draws)),
+    ):
+        yield
+
+
+@pytest.fixture(scope="module", params=["", "paper", "tdc"], ids=["card", "card_paper", "tdc"])
+@without_chance()
 def run(request):
-    """Three steps of carjax: the settings, the first weights, the metrics and the last teacher."""
+    """Three steps of carjax: the settings, the first weights, the metrics and the last state."""
     settings = tiny_settings(request.param, mix="none")
-    trainer = Trainer(card.Card(settings, CLASSES), load_pretrained(settings.model, CLASSES)[0])
+    trainer = Trainer(
+        METHODS[settings.method](settings, CLASSES), load_pretrained(settings.model, CLASSES)[0]
+    )
     if SHAPE[0] % jax.device_count():
         pytest.skip("The batch does not divide among the devices")
     stage = trainer.method.stages()[-1]
@@ -101,27 +164,30 @@ def run(request):
         for seed in range(3):
             state, metrics = step(state, random_batch(settings, seed))
             history.append({name: float(value) for name, value in metrics.items()})
-    return settings, networks, history, state.teacher
+    return settings, networks, history, state
 
 
 def test_parameter_counts_are_equal(run):
     settings, networks, _, _ = run
-    method = peer.Card(settings, CLASSES, CPU, tuned=False)
-    count = sum(x.numel() for network in (method.student, method.relation) for x in network.parameters())
+    count = sum(x.numel() for x in weights_of(new_peer(settings)))
     assert count == sum(x.size for x in networks.params.values())
 
 
+@without_chance()
 def test_plain_peer_follows_carjax_step_by_step(run):
-    settings, networks, history, teacher = run
+    settings, networks, history, state = run
     trainer = peer_with_weights(settings, networks, tuned=False)
     for seed, expected in enumerate(history):
         metrics = {name: float(value) for name, value in trainer.step(random_batch(settings, seed)).items()}
         assert metrics == pytest.approx(expected, abs=1e-3)
-    averaged = trainer.method.teacher.state_dict()
-    for name, expected in as_state_dict(teacher, "segmenter").items():
-        torch.testing.assert_close(averaged[name], expected, rtol=1e-3, atol=1e-4, msg=name)
+    if state.teacher:
+        assert_holds(trainer.method.teacher, state.teacher, "segmenter")
+    else:
+        for name, network in trained_networks(trainer.method).items():
+            assert_holds(network, state.networks.under(name), name)
 
 
+@without_chance()
 def test_tuned_peer_differs_only_by_rounding(run):
     settings, networks, history, _ = run
     trainer = peer_with_weights(settings, networks, tuned=True)
@@ -130,25 +196,61 @@ def test_tuned_peer_differs_only_by_rounding(run):
         assert loss == pytest.approx(expected["loss"], rel=0.05)
 
 
-@pytest.mark.parametrize("mix", ["classmix", "cutmix"])
+@pytest.mark.parametrize(("recipe", "mix"), [("", "classmix"), ("", "cutmix"), ("tdc", "none")])
 @pytest.mark.parametrize("tuned", [False, True])
-def test_every_weight_gets_a_gradient_through_the_strong_views(tuned, mix):
-    settings = tiny_settings("", mix=mix)
-    method = peer.Card(settings, CLASSES, CPU, tuned=tuned)
-    trainer, finite = peer_step.Trainer(method), []
-    weights = [*method.student.parameters(), *method.relation.parameters()]
+def test_every_weight_gets_a_gradient_through_the_strong_views(tuned, recipe, mix):
+    settings = tiny_settings(recipe, mix=mix)
+    method = new_peer(settings, tuned=tuned)
+    trainer, weights, finite = peer_step.Trainer(method), weights_of(method), []
     for weight in weights:
         weight.register_hook(lambda grad: finite.append(bool(grad.isfinite().all())))
     trainer.step(random_batch(settings, 0))
     assert finite == [True] * len(weights)
 
 
-def test_the_peer_reads_every_setting_of_the_recipe():
-    source = "".join(path.read_text() for path in Path(peer.__file__).parent.glob("*.py"))
-    settings = Settings()
-    groups = settings.optimizer, settings.self_training, settings.card
-    names = [field.name for group in groups for field in dataclasses.fields(group)]
-    assert [name for name in names if not re.search(rf"\.{name}\b", source)] == []
+@pytest.mark.parametrize(
+    ("recipe", "groups"), [("", ("optimizer", "self_training", "card")), ("tdc", ("optimizer", "tdc"))]
+)
+def test_the_peer_reads_every_setting_of_the_recipe(recipe, groups, monkeypatch):
+    """Watches a step: a search of the source would take any `.schedule` or `.weight` for the setting."""
+    settings = tiny_settings(recipe)
+    kinds = [type(getattr(settings, group)) for group in groups]
+    unread = {(kind, field.name) for kind in kinds for field in dataclasses.fields(kind)}
+
+    def read(group, name):
+        unread.discard((type(group), name))
+        return object.__getattribute__(group, name)
+
+    for kind in kinds:
+        monkeypatch.setattr(kind, "__getattribute__", read)
+    peer_step.Trainer(new_peer(settings)).step(random_batch(settings, 0))
+    assert not unread
+
+
+@pytest.mark.parametrize("schedule", ["poly", "slow_start", "halfway"])
+def test_each_group_has_carjax_s_rate_at_every_step(schedule):
+    config, steps = tiny_settings("tdc").to_config(), 50
+    config.train.update(steps=steps, supervised_steps=0)
+    config.optimizer.update(schedule=schedule, ramp_steps=3, helper_multiplier=5.0, weight_decay=0.0)
+    settings = Settings.of(config)
+    trainer, optimizer = peer_step.Trainer(new_peer(settings)), make_optimizer(settings.optimizer, steps)
+    paths = "segmenter/backbone/kernel", "segmenter/head/kernel", "prototypes/vectors", "prototypes/scales"
+    ones = dict.fromkeys(paths, np.float32(1))
+    state, update = optimizer.init(ones), jax.jit(optimizer.update)
+    for step in range(steps):
+        updates, state = update(ones, state, ones)
+        momentum = sum(0.9**age for age in range(step + 1))
+        rates = [-float(updates[path]) / momentum for path in paths]
+        assert trainer.scheduler.get_last_lr() == pytest.approx(rates, rel=1e-4)
+        trainer.optimizer.step()
+        trainer.scheduler.step()
+
+
+def test_the_tdc_peer_refuses_a_teacher():
+    config = tiny_settings("tdc").to_config()
+    config.tdc.teacher = True
+    with pytest.raises(NotImplementedError, match=r"tdc\.teacher"):
+        new_peer(Settings.of(config))
 
 
 def test_sample_sizes_are_equal():

@@ -27,6 +27,8 @@ def _parser() -> argparse.ArgumentParser:
     evaluate.add_argument(
         "--split", metavar="NAME", help="default: the split that the dataset's protocol scores"
     )
+    evaluate.add_argument("--video", action="store_true", help="add TC, mVC, and mIoU by key-frame distance")
+    evaluate.add_argument("--key-interval", type=int, metavar="N", help="in place of a video model's own")
     evaluate.add_argument("--json", action="store_true", help="print the scores as JSON")
 
     export = commands.add_parser("export", parents=[model], help="write a run's model to a folder of its own")
@@ -47,7 +49,9 @@ def run(argv: Sequence[str]) -> None:
             carjax.export(args.model, args.out, args.step)
             terminal.say(f"Wrote {args.out}.")
             return
-        results = carjax.evaluate(args.model, args.data, args.split, args.step)
+        results = carjax.evaluate(
+            args.model, args.data, args.split, args.step, video=args.video, key_interval=args.key_interval
+        )
         if args.json:
             print(json.dumps(results))
         else:

@@ -35,6 +35,8 @@ POSITIVE = Rule("above 0", lambda value: 0 < value < math.inf)
 NOT_NEGATIVE = Rule("0 or more", lambda value: 0 <= value < math.inf)
 SIZE = Rule("(height, width), 16 or more", lambda value: _is_pair(value, int) and min(value) >= 16)
 RANGE = Rule("(low, high), above 0", lambda value: _is_pair(value, (int, float)) and value[0] <= value[1])
+OPTIMIZER = one_of("adamw", "sgd")
+SCHEDULE = one_of("poly", "slow_start", "halfway")
 
 
 def setting(default: Any, meaning: str, rule: Rule | None = None) -> Any:
@@ -115,9 +117,13 @@ class TrainSettings:
 
 @dataclass(frozen=True)
 class OptimizerSettings:
-    name: str = setting("adamw", "SGD has momentum 0.9.", one_of("adamw", "sgd"))
-    learning_rate: float = setting(
-        1e-4, "The backbone's. It falls as `(1 - t/T)^0.9` in each stage.", POSITIVE
+    name: str = setting("adamw", "SGD has momentum 0.9.", OPTIMIZER)
+    learning_rate: float = setting(1e-4, "The backbone's.", POSITIVE)
+    schedule: str = setting(
+        "poly",
+        "In each stage the rate falls as `(1 - t/T)^0.9`, or is a tenth for the first fortieth (`slow_start`) "
+        "or for the second half (`halfway`).",
+        SCHEDULE,
     )
     final_learning_rate: float = setting(0.0, "Where the rate of every part ends.", NOT_NEGATIVE)
     head_multiplier: float = setting(2.0, "Multiplies the rate of the segmenter's head.", POSITIVE)
@@ -190,11 +196,35 @@ class TdcSettings:
 
 
 @dataclass(frozen=True)
+class VideoSettings:
+    model: str = setting(
+        "none", "The video model to build on the segmenter.", one_of("none", "accel", "dff", "davss")
+    )
+    key_interval: int = setting(5, "Frames from one key frame to the next.", between(2, 100))
+    flow: str = setting("dis", "OpenCV's `dis`, a file with FlowNetS's weights, or an `untrained` FlowNetS.")
+    key_model: str = setting(
+        "", "A trained model or run for the key frames. Without one, it is trained first."
+    )
+    update_model: str = setting("", "The same for Accel's light branch.")
+    update_backbone: str = setting("resnet18", "That branch's `model.backbone`.")
+    update_weights: str = setting("default", "That branch's `model.weights`.")
+    steps: int = setting(40_000, "Steps of the video model, after the segmenters' own.", POSITIVE)
+    distortion_share: float = setting(
+        0.25, "The share of them that trains DAVSS's DMNet.", between(0.01, 0.99)
+    )
+    optimizer: str = setting("adamw", "For those steps, as `optimizer.name`.", OPTIMIZER)
+    learning_rate: float = setting(1e-4, "For those steps, of every part.", POSITIVE)
+    schedule: str = setting("poly", "For those steps, as `optimizer.schedule`.", SCHEDULE)
+    weight_decay: float = setting(0.0, "For those steps.", NOT_NEGATIVE)
+
+
+@dataclass(frozen=True)
 class EvalSettings:
     split: str = setting(
-        "default", "What is scored: the dataset's `default`, a split, or the `hidden` masks."
+        "default", "What is scored: the dataset's `default`, a split, a slice of one, or the `hidden` masks."
     )
     limit: int = setting(0, "Scores only this many evenly spaced images. 0 scores all.", NOT_NEGATIVE)
+    video: bool = setting(False, "Adds the scores over time: TC, mVC, and mIoU by key-frame distance.")
     pseudo_labels_every: int = setting(1000, "Steps between scores of the pseudo labels.", POSITIVE)
     pseudo_label_crops: int = setting(
         128, "Fixed crops with hidden masks that those scores use.", NOT_NEGATIVE
@@ -205,6 +235,17 @@ class EvalSettings:
 class CheckpointSettings:
     every: int = setting(1000, "Steps between checkpoints. Each stage also ends with one.", POSITIVE)
     keep: int = setting(2, "How many of the newest are kept.", POSITIVE)
+
+
+_PATHS = (
+    "data.labeled",
+    "data.root",
+    "model.weights",
+    "video.flow",
+    "video.key_model",
+    "video.update_model",
+    "video.update_weights",
+)
 
 
 @dataclass(frozen=True)
@@ -218,6 +259,7 @@ class Settings:
     self_training: SelfTrainingSettings = SelfTrainingSettings()
     card: CardSettings = CardSettings()
     tdc: TdcSettings = TdcSettings()
+    video: VideoSettings = VideoSettings()
     eval: EvalSettings = EvalSettings()
     checkpoint: CheckpointSettings = CheckpointSettings()
 
@@ -238,7 +280,7 @@ class Settings:
         """Locked, so that a mistyped name is an error."""
         values = dataclasses.asdict(self)
         # These hold text, but a count or a `Path` is as natural to assign.
-        for group, name in (("data", "labeled"), ("data", "root"), ("model", "weights")):
+        for group, name in (key.split(".") for key in _PATHS):
             values[group][name] = FieldReference(values[group][name], field_type=object)
         return ConfigDict(values).lock()
 

@@ -46,7 +46,14 @@ def print_scores(results: dict[str, Any]) -> None:
     console.print(
         f"mIoU {percent(results['miou'])}, pixel accuracy {percent(results['pixel_accuracy'])}, "
         f"on {results['images']} images of {results['dataset']} {results['split']}"
+        + (f", {results['key_distance']} frames after a key frame" if "key_distance" in results else "")
     )
+    if "miou_by_distance" in results:
+        console.print("mIoU by distance, from 0: " + ", ".join(map(percent, results["miou_by_distance"])))
+    if "tc" in results:
+        console.print(
+            "TC {}, mVC8 {}, mVC16 {}".format(*(percent(results[x]) for x in ("tc", "mvc8", "mvc16")))
+        )
 
 
 class _Warnings(logging.Handler):

@@ -52,7 +52,7 @@ def training_clips(dataset: Dataset, *, frames: int, span: int, max_gap: int) ->
     runs = {
         (video, number): run
         for video, records in videos.items()
-        for run in _runs(list(records), max_gap)
+        for run in unbroken_runs(list(records), max_gap)
         for number in run
     }
 
@@ -73,7 +73,8 @@ def training_clips(dataset: Dataset, *, frames: int, span: int, max_gap: int) ->
     return clips
 
 
-def _runs(numbers: list[int], max_gap: int) -> Iterator[list[int]]:
+def unbroken_runs(numbers: list[int], max_gap: int) -> Iterator[list[int]]:
+    """Splits rising frame numbers wherever they step by more than `max_gap`."""
     start = 0
     for end in range(1, len(numbers) + 1):
         if end == len(numbers) or numbers[end] - numbers[end - 1] > max_gap:

@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import cv2
 import numpy as np
 
 from data_pipelines.dataset import IGNORE, Image, Mask, Record
+from data_pipelines.motion import coarse_flow
 
 Example = dict[str, np.ndarray]
 
@@ -19,13 +21,14 @@ class Cropping:
     """The crop's (height, width), the range that the scale is drawn from, and whether to mirror half.
 
     With `max_class_share` below 1, a crop with a mask is redrawn a few times, at the same scale, until no
-    class covers that share of its labelled pixels.
+    class covers that share of its labelled pixels. With `flow`, a history comes with its optical flow.
     """
 
     size: tuple[int, int]
     scales: tuple[float, float] = (1.0, 1.0)
     flip: bool = True
     max_class_share: float = 1.0
+    flow: bool = False
 
 
 def blank_crop(cropping: Cropping) -> Example:
@@ -70,6 +73,26 @@ def random_clip_crop(
         window = _Window.draw(rng, images[0], rng.uniform(*cropping.scales), cropping)
         crops = [window.cut_image(image) for image in images]
     return stack(crops + [blank_crop(cropping) for _ in range(length - len(crops))])
+
+
+def random_history_crop(
+    earlier: Sequence[Image], record: Record, length: int, rng: np.random.Generator, cropping: Cropping
+) -> Example:
+    """One random crop of a labelled frame and of those before it. The first is repeated up to `length`.
+
+    Returns:
+        `image`, uint8 [T, H, W, 3]; the last frame's `mask` and `valid`; and, if `cropping` asks for it,
+        `flow`, the `coarse_flow` from each frame but the first to the one before.
+    """
+    image, mask = record.read()
+    assert mask is not None
+    window = _Window.draw(rng, image, rng.uniform(*cropping.scales), cropping)
+    crops = [window.cut_image(frame) for frame in (*earlier, image) if frame.shape == image.shape]
+    frames = stack(crops[:1] * (length - len(crops)) + crops)["image"]
+    crop = {"image": frames, "valid": crops[-1]["valid"], "mask": window.cut_mask(mask)}
+    if cropping.flow:
+        crop["flow"] = np.stack([coarse_flow(frame, before) for before, frame in pairwise(frames)])
+    return crop
 
 
 def stack(crops: Sequence[Example]) -> Example:

@@ -15,9 +15,18 @@ import grain
 import numpy as np
 
 from data_pipelines.clips import Clip, Streams
-from data_pipelines.crops import Cropping, Example, blank_crop, random_clip_crop, random_crop, stack
+from data_pipelines.crops import (
+    Cropping,
+    Example,
+    blank_crop,
+    random_clip_crop,
+    random_crop,
+    random_history_crop,
+    stack,
+)
 from data_pipelines.dataset import IGNORE, Image, Mask, Record, even_sample
 from data_pipelines.errors import UserError
+from data_pipelines.histories import History
 
 T = TypeVar("T")
 
@@ -37,7 +46,7 @@ def train_batches(
 ) -> Generator[dict[str, Example], None, None]:
     """One batch of `random_crop`s from each stream for every step from `start_step` on. Close it when done.
 
-    A stream of clips gives `random_clip_crop`s instead: `image` [B, T, H, W, 3] and `valid` [B, T, H, W].
+    Clips give `random_clip_crop`s instead, and histories `random_history_crop`s.
 
     A stream's batch depends only on the seed, the stream's name and the step, so a resume needs no state.
     `batch_size` is global: a shard gets consecutive rows of the batch, and reads no others.
@@ -101,12 +110,16 @@ class _Cropper:
 
     def __init__(self, cropping: Cropping) -> None:
         self._cropping = cropping
-        self._decoded: dict[str, Record] = {}
+        self._decoded: dict[tuple[str, bool], Record] = {}
         self._free_bytes = _CACHE_BYTES
         self._skipped: set[str] = set()
         self._lock = threading.Lock()
 
     def __call__(self, source: Record | Clip, rng: np.random.Generator) -> Example:
+        if isinstance(source, History):
+            earlier, record = self._images(source.draw(rng)), self._readable(source.record)
+            assert record is not None
+            return random_history_crop(earlier, record, source.length, rng, self._cropping)
         if isinstance(source, Clip):
             return random_clip_crop(self._images(source.draw(rng)), source.length, rng, self._cropping)
         record = self._readable(source)
@@ -127,7 +140,7 @@ class _Cropper:
 
     def _readable(self, record: Record) -> Record | None:
         try:
-            return self._decoded.get(record.name) or self._decode(record)
+            return self._decoded.get(_key(record)) or self._decode(record)
         except UserError as error:
             if record.read_mask is not None:
                 raise
@@ -146,7 +159,12 @@ class _Cropper:
         size = image.nbytes + (0 if mask is None else mask.nbytes)
         # Nothing is evicted: every epoch visits every record once, so no choice would hit more often.
         with self._lock:
-            if size <= self._free_bytes and record.name not in self._decoded:
-                self._decoded[record.name] = decoded
+            if size <= self._free_bytes and _key(record) not in self._decoded:
+                self._decoded[_key(record)] = decoded
                 self._free_bytes -= size
         return decoded
+
+
+def _key(record: Record) -> tuple[str, bool]:
+    """One frame can be the labelled end of one history and an unlabelled part of the next."""
+    return record.name, record.read_mask is None

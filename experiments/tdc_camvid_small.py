@@ -13,8 +13,8 @@ def get_config() -> ConfigDict:
     config.method = "tdc"
     config.data.update(name="camvid", labeled="15", crop=(176, 208), clip_frames=2, clip_span=3)
     config.model.update(backbone="resnet18", output_stride=16, head="pspnet", head_relu=False)
-    config.train.update(steps=1200, supervised_steps=300, batch_size=2)
+    config.train.update(steps=3000, supervised_steps=300, batch_size=2)
     config.optimizer.learning_rate = 2e-4
-    config.tdc.update(weight=0.5, ramp_steps=200, initial_scale=10.0)
-    config.eval.pseudo_labels_every = config.checkpoint.every = 500
+    config.tdc.update(teacher=True, weight=0.5, ramp_steps=200, initial_scale=10.0)
+    config.checkpoint.every = 500
     return config

@@ -3,13 +3,14 @@
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from carjax.networks.propagation import VideoArchitecture
 from carjax.networks.segmenter import Architecture, Preprocessing
 from data_pipelines.dataset import Classes
 
 
 @dataclass(frozen=True)
 class Description:
-    architecture: Architecture
+    architecture: Architecture | VideoArchitecture
     classes: Classes
     dataset: str
     resolution: str
@@ -17,10 +18,7 @@ class Description:
     precision: str
 
     def to_json(self) -> dict[str, Any]:
-        network = asdict(self.architecture)
-        return {
-            "preprocessing": network.pop("preprocessing"),
-            "network": network,
+        return _network_to_json(self.architecture) | {
             "classes": self.classes.names,
             "colors": self.classes.colors,
             "dataset": self.dataset,
@@ -30,13 +28,34 @@ class Description:
 
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> "Description":
-        stored = content["preprocessing"]
-        preprocessing = Preprocessing(tuple(stored["mean"]), tuple(stored["std"]), stored["bgr"])
         classes = Classes(tuple(content["classes"]), tuple(map(tuple, content["colors"])))
         return cls(
-            Architecture(**content["network"], preprocessing=preprocessing),
+            _network_from_json(content),
             classes,
             content["dataset"],
             content["resolution"],
             content["precision"],
         )
+
+
+def _network_to_json(architecture: Architecture | VideoArchitecture) -> dict[str, Any]:
+    """A video model is its key segmenter's entries, and `video` beside them."""
+    network = asdict(architecture)
+    if isinstance(architecture, Architecture):
+        return {"preprocessing": network.pop("preprocessing"), "network": network}
+    del network["key"]
+    network["update"] = architecture.update and _network_to_json(architecture.update)
+    return _network_to_json(architecture.key) | {"video": network}
+
+
+def _network_from_json(content: dict[str, Any]) -> Architecture | VideoArchitecture:
+    if video := content.get("video"):
+        update = video["update"] and _segmenter_from_json(video["update"])
+        return VideoArchitecture(**video | {"key": _segmenter_from_json(content), "update": update})
+    return _segmenter_from_json(content)
+
+
+def _segmenter_from_json(content: dict[str, Any]) -> Architecture:
+    stored = content["preprocessing"]
+    preprocessing = Preprocessing(tuple(stored["mean"]), tuple(stored["std"]), stored["bgr"])
+    return Architecture(**content["network"], preprocessing=preprocessing)

@@ -5,7 +5,7 @@ import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +14,6 @@ from jaxtyping import Array
 
 from carjax import hardware
 from carjax.inference.description import Description
-from carjax.networks.segmenter import Segmenter
 from carjax.networks.variables import Blueprint, Variables
 from data_pipelines.dataset import Image, Mask
 from data_pipelines.errors import UserError
@@ -40,17 +39,13 @@ class Model:
 
     def predict_video(self, frames: Iterable[Picture]) -> Iterator[Mask]:
         """One mask for each frame, in order."""
-        if isinstance(frames, str | os.PathLike):
-            raise UserError(
-                f"predict_video takes a video's frames, as arrays or paths, and not the file {frames}."
-            )
-        return map(self.predict, frames)
+        return map(self.predict, frames_in(frames))
 
     def predict_all(self, tagged: Iterable[tuple[Tag, Picture]]) -> Iterator[tuple[Tag, Mask]]:
         """Predicts one picture on each device. Pictures wait for others of their size, hence the tags."""
         waiting: dict[tuple[int, ...], list[tuple[Tag, Image]]] = defaultdict(list)
         for tag, picture in tagged:
-            image = _as_image(picture)
+            image = as_image(picture)
             size = tuple(map(_padded_length, image.shape[:2]))
             waiting[size].append((tag, image))
             if len(waiting[size]) == jax.device_count():
@@ -63,30 +58,40 @@ class Model:
     ) -> Iterator[tuple[Tag, Mask]]:
         batch = np.zeros((jax.device_count(), *size, 3), np.uint8)
         for row, (_, image) in enumerate(group):
-            # Mirrored, so that the edge of the picture has a natural surrounding.
-            padding = [
-                (0, padded - length) for padded, length in zip(batch.shape[1:], image.shape, strict=True)
-            ]
-            batch[row] = np.pad(image, padding, mode="symmetric")
+            batch[row] = padded(image)
         masks = np.asarray(_jitted_predict(self.description)(self.variables, batch))
         for (tag, image), mask in zip(group, masks, strict=False):
             yield tag, mask[: image.shape[0], : image.shape[1]].copy()
 
 
 @functools.cache
-def segmenter_blueprint(description: Description) -> Blueprint[Segmenter]:
+def network_blueprint(description: Description) -> Blueprint[Any]:
     dtype = hardware.compute_dtype(description.precision)
-    return Blueprint(lambda rngs: Segmenter(description.architecture, dtype=dtype, rngs=rngs))
+    return Blueprint(lambda rngs: description.architecture.build(dtype=dtype, rngs=rngs))
 
 
 @functools.cache
 def _jitted_predict(description: Description) -> Callable[[Variables, np.ndarray], Array]:
-    blueprint = segmenter_blueprint(description)
+    blueprint = network_blueprint(description)
 
     def predict(variables: Variables, images: Array) -> Array:
-        return blueprint.bind(variables)(images, train=False).pixel_logits.argmax(-1).astype(jnp.uint8)
+        return blueprint.bind(variables).predict(images).argmax(-1).astype(jnp.uint8)
 
     return jax.jit(predict, in_shardings=hardware.shardings())
+
+
+def frames_in(video: Iterable[Picture]) -> Iterable[Picture]:
+    if isinstance(video, str | os.PathLike):
+        raise UserError(
+            f"predict_video takes a video's frames, as arrays or paths, and not the file {video}."
+        )
+    return video
+
+
+def padded(image: Image) -> Image:
+    """Mirrored below and to the right, so that the edge of the picture has a natural surrounding."""
+    padding = [(0, _padded_length(length) - length) for length in image.shape[:2]]
+    return np.pad(image, [*padding, (0, 0)], mode="symmetric")
 
 
 def _padded_length(length: int) -> int:
@@ -95,7 +100,7 @@ def _padded_length(length: int) -> int:
     return -(-length // unit) * unit
 
 
-def _as_image(picture: Picture) -> Image:
+def as_image(picture: Picture) -> Image:
     image = (
         read_image(Path(picture).expanduser())
         if isinstance(picture, str | os.PathLike)

@@ -9,7 +9,8 @@ import safetensors.numpy
 
 from carjax.formats import read_json, write_json
 from carjax.inference.description import Description
-from carjax.inference.model import Model, segmenter_blueprint
+from carjax.inference.model import Model, network_blueprint
+from carjax.inference.video_model import as_model
 from carjax.networks.weight_files import read_safetensors
 from data_pipelines.errors import UserError, some_of
 
@@ -42,7 +43,7 @@ def write_model(model: Model, folder: Path) -> None:
 def read_model(folder: Path) -> Model:
     try:
         description = Description.from_json(read_json(folder / "model.json"))
-        shapes = segmenter_blueprint(description).shapes
+        shapes = network_blueprint(description).shapes
     except (KeyError, TypeError) as error:
         raise UserError(f"{folder / 'model.json'} is damaged ({error!r}). Export the model again.") from error
     arrays = read_safetensors(folder / "model.safetensors")
@@ -52,4 +53,4 @@ def read_model(folder: Path) -> Model:
             f"model.safetensors and model.json in {folder} disagree on {some_of(wrong, limit=3)}. "
             "Export the model again."
         )
-    return Model(description, shapes.filled_from(arrays))
+    return as_model(description, shapes.filled_from(arrays))

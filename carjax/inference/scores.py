@@ -9,24 +9,26 @@ import numpy as np
 from data_pipelines.dataset import Classes, Mask
 
 
+def confusion_matrix(truth: Mask, prediction: Mask, classes: int) -> np.ndarray:
+    """Pixel counts by true class (rows) and predicted class (columns). An ignored truth counts nowhere."""
+    scored = truth < classes
+    pairs = truth[scored].astype(np.intp) * classes + prediction[scored]
+    return np.bincount(pairs, minlength=classes**2).reshape(classes, classes)
+
+
 @dataclass(frozen=True)
 class Scores:
     """In percent. A class that no scored mask shows has no IoU, and stays out of the mean."""
 
     classes: Classes
     confusion: np.ndarray
-    """Pixel counts by true class (rows) and predicted class (columns)."""
 
     @classmethod
     def of(cls, classes: Classes, truths_and_predictions: Iterable[tuple[Mask, Mask]]) -> "Scores":
-        count = len(classes)
-        confusion = np.zeros(count * count, np.int64)
+        confusion = np.zeros((len(classes),) * 2, np.int64)
         for truth, prediction in truths_and_predictions:
-            scored = truth < count
-            confusion += np.bincount(
-                truth[scored].astype(np.intp) * count + prediction[scored], minlength=count**2
-            )
-        return cls(classes, confusion.reshape(count, count))
+            confusion += confusion_matrix(truth, prediction, len(classes))
+        return cls(classes, confusion)
 
     @property
     def per_class_iou(self) -> dict[str, float | None]:

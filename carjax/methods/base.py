@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 from flax import nnx
 from jaxtyping import Array
 
-from carjax.config import Settings
+from carjax.config import OptimizerSettings, Settings
 from carjax.networks.segmenter import Segmentation, Segmenter
 
 Crops: TypeAlias = dict[str, Array]
@@ -56,9 +56,11 @@ class Stage:
     """Steps that share one loss. Each stage starts its own optimizer and learning-rate schedule.
 
     Attributes:
-        streams: The crops that the loss needs: any of `labeled`, `unlabeled` and `clips`.
+        streams: The crops that the loss needs: any of `labeled`, `unlabeled`, `clips` and `histories`.
         teacher_decay: If given, the stage keeps a teacher, which is then the model that it delivers.
         pseudo_labels: Named label maps for unlabelled crops, to be scored against hidden masks.
+        trained: A pattern that the paths of the weights to train start with. The others are frozen.
+        optimizer: In place of the run's.
     """
 
     name: str
@@ -67,6 +69,8 @@ class Stage:
     loss: Callable[[Context, Batch], Loss]
     teacher_decay: float | None = None
     pseudo_labels: Callable[[Context, Crops], dict[str, Array]] | None = None
+    trained: str = ""
+    optimizer: OptimizerSettings | None = None
 
 
 class Method(ABC):
@@ -82,4 +86,8 @@ class Method(ABC):
 
     @abstractmethod
     def stages(self) -> list[Stage]:
-        """In order. Their steps add up to `train.steps`."""
+        """In order."""
+
+    @property
+    def steps(self) -> int:
+        return sum(stage.steps for stage in self.stages())

@@ -13,13 +13,13 @@ from jax import lax
 from jaxtyping import Array
 
 from carjax.methods.base import Batch, Context, Crops, Loss
-from carjax.methods.self_training import Lesson, SelfTraining
+from carjax.methods.self_training import Lessons, SelfTraining, by_lesson
 from carjax.networks.carnet import CARNet, EncoderRelation
-from carjax.networks.segmenter import Segmenter
+from carjax.networks.segmenter import Segmentation, Segmenter
 from carjax.ops.class_queues import ClassQueues, sample_by_class
 from carjax.ops.confidence import empty_bank, noisy_and_reliable, noisy_percentile, update_bank
 from carjax.ops.relation import relation_loss
-from carjax.ops.views import deinterleave, interleave
+from carjax.ops.views import interleave
 from carjax.ops.vote import correct_labels, vote
 from data_pipelines.dataset import IGNORE
 
@@ -32,6 +32,7 @@ class Denoised(NamedTuple):
     corrected: Array
     reliable: Array
     """Q, the pixels above their class's high threshold."""
+    teacher: Segmentation
 
 
 class Card(SelfTraining):
@@ -55,17 +56,18 @@ class Card(SelfTraining):
 
     def supervised_loss(self, context: Context, batch: Batch) -> Loss:
         """Eq. 14."""
-        return self._student_loss(context, {"labeled": self.labeled_lesson(context, batch["labeled"])})
+        lessons = {"labeled": self.labeled_lesson(context, batch["labeled"])}
+        return self.student_loss(context, self.study(context, lessons), lessons)
 
     def self_training_loss(self, context: Context, batch: Batch) -> Loss:
         """Eq. 17."""
-        labels, corrected, reliable = self.denoise(context, batch["unlabeled"])
+        labels, corrected, reliable, _ = self.denoise(context, batch["unlabeled"])
         lessons = self.lessons(context, batch, corrected, jnp.where(reliable, labels, IGNORE))
-        loss, metrics = self._student_loss(context, lessons)
+        loss, metrics = self.student_loss(context, self.study(context, lessons), lessons)
         return loss, metrics | {"corrected_share": jnp.mean(corrected != labels)}
 
     def pseudo_labels(self, context: Context, crops: Crops) -> dict[str, Array]:
-        labels, corrected, _ = self.denoise(context, crops)
+        labels, corrected, *_ = self.denoise(context, crops)
         return {"pseudo_label": labels, "corrected_label": corrected}
 
     def denoise(self, context: Context, crops: Crops) -> Denoised:
@@ -92,7 +94,7 @@ class Card(SelfTraining):
         votes = self._vote(context, _rows(embeddings), cells(probabilities), cells(reliable))
         votes = grid.upsample(votes.reshape(*embeddings.shape[:3], -1), labels.shape[1:])
         corrected = jnp.where(crops["valid"], correct_labels(probabilities, votes, noisy), IGNORE)
-        return Denoised(labels, corrected, reliable)
+        return Denoised(labels, corrected, reliable, output)
 
     def _vote(self, context: Context, embeddings: Array, probabilities: Array, reliable: Array) -> Array:
         card, voters = self.settings.card, [embeddings, probabilities, reliable]
@@ -109,8 +111,7 @@ class Card(SelfTraining):
             embeddings, *voters, temperature=card.vote_temperature, balance=card.vote_balance
         )
 
-    def _student_loss(self, context: Context, lessons: dict[str, Lesson]) -> Loss:
-        output = self.study(context, lessons)
+    def student_loss(self, context: Context, output: Segmentation, lessons: Lessons) -> Loss:
         loss, metrics = self.segmentation_loss(context, output, lessons)
         relation = context.networks["relation"]
         levels = output.levels if self.settings.card.train_encoder else lax.stop_gradient(output.levels)
@@ -118,8 +119,7 @@ class Card(SelfTraining):
         labels = interleave(*(lesson.reliable_labels for lesson in lessons.values()))
         embeddings, labels = _rows(embeddings), _rows(relation.grid.sample(labels, embeddings.shape[1:3]))
         if "voters" in context.memory:
-            # The labelled lesson comes first.
-            labeled = (deinterleave(x, len(lessons))[0] for x in (lax.stop_gradient(embeddings), labels))
+            labeled = (by_lesson(x, lessons)["labeled"] for x in (lax.stop_gradient(embeddings), labels))
             new = sample_by_class(
                 context.rngs.voters(), *labeled, classes=self.classes, limit=_NEW_VOTERS_PER_CLASS
             )

@@ -23,6 +23,10 @@ class Lesson(NamedTuple):
     """Those of the labels that are true or confident, and `IGNORE` elsewhere."""
 
 
+Lessons = dict[str, Lesson]
+"""`labeled`, `unlabeled` or both, in that order. Clips give as many times the rows as they have frames."""
+
+
 class SelfTraining(Supervised):
     def stages(self) -> list[Stage]:
         return self.after_warm_up(
@@ -51,49 +55,73 @@ class SelfTraining(Supervised):
         mask = crops["mask"].astype(jnp.int32)
         return Lesson(self.student_view(context, crops), mask, mask)
 
-    def lessons(
-        self, context: Context, batch: Batch, labels: Array, reliable_labels: Array
-    ) -> dict[str, Lesson]:
-        """The student's view of each stream, given the pseudo labels of the unlabelled one."""
-        unlabeled = Lesson(self.student_view(context, batch["unlabeled"]), labels, reliable_labels)
-        lessons = {"labeled": self.labeled_lesson(context, batch["labeled"])} if "labeled" in batch else {}
-        return lessons | {"unlabeled": self.mixed(context, unlabeled, lessons.get("labeled"))}
+    def strong_view(self, context: Context, crops: Crops) -> Array:
+        """What the student sees of unlabelled crops, before they are mixed."""
+        return self.student_view(context, crops)
 
-    def mixed(self, context: Context, lesson: Lesson, labeled: Lesson | None) -> Lesson:
-        """Pastes parts of the next image, and then of a labelled one, into each image."""
-        options = self.settings.self_training
+    def lessons(self, context: Context, batch: Batch, labels: Array, reliable_labels: Array) -> Lessons:
+        """The student's view of each stream, given the pseudo labels of the unlabelled one."""
+        options, lessons = self.settings.self_training, {}
+        frames = batch["clips"]["valid"].shape[1] if "clips" in batch else 1
+        mixed = Lesson(self.strong_view(context, unlabeled_crops(batch)), labels, reliable_labels)
         if options.mix != "none":
-            neighbours = jax.tree.map(lambda x: jnp.roll(x, 1, axis=0), lesson)
+            neighbours = jax.tree.map(lambda x: jnp.roll(x, frames, axis=0), mixed)
             if options.mix == "classmix":
                 region = random_classes(context.rngs.mix(), neighbours.labels, self.classes)
             else:
-                region = random_boxes(context.rngs.mix(), lesson.labels.shape)
-            lesson = paste(region, neighbours, lesson)
-        if labeled and options.paste_labeled:
-            lesson = paste(random_classes(context.rngs.mix(), labeled.labels, self.classes), labeled, lesson)
-        return lesson
+                region = random_boxes(context.rngs.mix(), labels.shape)
+            mixed = paste(region, neighbours, mixed)
+        if "labeled" in batch:
+            lessons["labeled"] = self.labeled_lesson(context, batch["labeled"])
+            if options.paste_labeled:
+                labeled = jax.tree.map(lambda x: jnp.repeat(x, frames, axis=0), lessons["labeled"])
+                mixed = paste(
+                    random_classes(context.rngs.mix(), labeled.labels, self.classes), labeled, mixed
+                )
+        return lessons | {"unlabeled": mixed}
 
-    def study(self, context: Context, lessons: dict[str, Lesson]) -> Segmentation:
+    def study(self, context: Context, lessons: Lessons) -> Segmentation:
         """One pass of the student over all the lessons, interleaved."""
         return context.segment(interleave(*(lesson.images for lesson in lessons.values())))
 
-    def segmentation_loss(self, context: Context, output: Segmentation, lessons: dict[str, Lesson]) -> Loss:
+    def segmentation_loss(self, context: Context, output: Segmentation, lessons: Lessons) -> Loss:
         """CARD Eq. 15 on pseudo labels and Eq. 13 on masks."""
-        logits = dict(zip(lessons, deinterleave(output.pixel_logits, len(lessons)), strict=True))
-        total, metrics = jnp.zeros(()), {}
-        if "labeled" in lessons:
-            metrics["supervised_loss"] = self.labeled_loss(
-                context, logits["labeled"], lessons["labeled"].labels
-            )
-            total += metrics["supervised_loss"] * (
-                self.settings.train.labeled_weight if len(lessons) > 1 else 1
-            )
+        total, metrics = self.loss_on_masks(context, output, lessons)
         if "unlabeled" in lessons:
             metrics["unlabeled_loss"] = cross_entropy(
-                logits["unlabeled"],
+                pixel_logits(context, output, lessons, "unlabeled"),
                 lessons["unlabeled"].labels,
                 self_weighted=self.settings.self_training.weighted_loss,
                 class_weights=self.class_weights(context),
             )
             total += metrics["unlabeled_loss"]
         return total, metrics
+
+    def loss_on_masks(self, context: Context, output: Segmentation, lessons: Lessons) -> Loss:
+        """The labelled lesson's weighted share of the loss, which is zero if there is none."""
+        if "labeled" not in lessons:
+            return jnp.zeros(()), {}
+        logits = pixel_logits(context, output, lessons, "labeled")
+        loss = self.labeled_loss(context, logits, lessons["labeled"].labels)
+        return loss * (self.settings.train.labeled_weight if len(lessons) > 1 else 1), {
+            "supervised_loss": loss
+        }
+
+
+def unlabeled_crops(batch: Batch) -> Crops:
+    """The unlabelled stills, or all the frames of the clips, in rows."""
+    if "clips" not in batch:
+        return batch["unlabeled"]
+    return jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), batch["clips"])
+
+
+def by_lesson(joined: Array, lessons: Lessons) -> dict[str, Array]:
+    """Divides a result of `study`."""
+    return dict(zip(lessons, deinterleave(joined, [len(x.labels) for x in lessons.values()]), strict=True))
+
+
+def pixel_logits(context: Context, output: Segmentation, lessons: Lessons, name: str) -> Array:
+    """Upsamples only the rows of one lesson."""
+    return context.student.grid.upsample(
+        by_lesson(output.logits, lessons)[name], lessons[name].labels.shape[1:]
+    )

@@ -51,8 +51,11 @@ class Supervised(Method):
 
     def labeled_loss(self, context: Context, logits: Array, masks: Array) -> Array:
         """CARD Eq. 13, with classes weighted by how rare they are in the masks seen so far."""
-        context.memory["class_counts"] += jax.nn.one_hot(masks.astype(jnp.int32), self.classes).sum((0, 1, 2))
+        self.count_classes(context, masks)
         return cross_entropy(logits, masks, class_weights=self.class_weights(context))
+
+    def count_classes(self, context: Context, masks: Array) -> None:
+        context.memory["class_counts"] += jax.nn.one_hot(masks.astype(jnp.int32), self.classes).sum((0, 1, 2))
 
     def class_weights(self, context: Context) -> Array:
         return balancing_weights(context.memory["class_counts"], self.settings.train.class_balance)

@@ -4,6 +4,7 @@ Where the authors' code differs from the paper, this follows the code. `docs/tdc
 """
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,11 +12,11 @@ from flax import nnx
 from jaxtyping import Array
 
 from carjax.methods.base import Batch, Context, Crops, Loss, Stage
-from carjax.methods.self_training import Lesson, SelfTraining
+from carjax.methods.self_training import SelfTraining, by_lesson, unlabeled_crops
+from carjax.methods.supervised import Supervised
 from carjax.networks.segmenter import Segmenter
 from carjax.ops.color import distort_colors
 from carjax.ops.prototypes import prototype_loss
-from carjax.ops.views import deinterleave, interleave
 from data_pipelines.dataset import IGNORE
 
 _NEIGHBOURS = {"none": (), "previous": (-1,), "both": (-1, 1)}
@@ -32,6 +33,14 @@ class Prototypes(nnx.Module):
         self.scales = nnx.Param(jnp.full(2, scale, jnp.float32))
 
 
+class View(NamedTuple):
+    """Of all the frames of the clips, in rows."""
+
+    features: Array
+    labels: Array
+    """For the cells of `features`."""
+
+
 class Tdc(SelfTraining):
     def networks(self, new_segmenter: Callable[[], Segmenter], rngs: nnx.Rngs) -> dict[str, nnx.Module]:
         segmenter = new_segmenter()
@@ -46,64 +55,60 @@ class Tdc(SelfTraining):
         decay = self.settings.self_training.teacher_decay
         return self.after_warm_up("TDC", "clips", self.taught_loss, teacher_decay=decay)
 
+    def strong_view(self, context: Context, crops: Crops) -> Array:
+        return distort_colors(context.rngs.color(), crops["image"])
+
     def published_loss(self, context: Context, batch: Batch) -> Loss:
         """Eq. 3 to 8, in three passes. Gradients reach the weak one through the context prototypes."""
-        labeled = self.supervised_loss(context, batch) if "labeled" in batch else None
-        frames = _frames(batch["clips"])
-        weak = context.segment(frames["image"])
-        strong = context.segment(distort_colors(context.rngs.color(), frames["image"]))
+        labeled, metrics = self.supervised_loss(context, batch) if "labeled" in batch else (0.0, {})
+        frames = unlabeled_crops(batch)
+        weak, strong = context.segment(frames["image"]), context.segment(self.strong_view(context, frames))
         valid = context.student.grid.sample(frames["valid"], weak.logits.shape[1:3])
         labels = jnp.where(valid, weak.logits.argmax(-1), IGNORE)
-        return self._total(context, labeled, weak.features, labels, strong.features, labels)
+        loss, more = clip_loss(self, context, View(weak.features, labels), View(strong.features, labels))
+        return self.settings.train.labeled_weight * labeled + loss, metrics | more
 
     def taught_loss(self, context: Context, batch: Batch) -> Loss:
         """The teacher sees the weak view, and the student a mixed one, in one pass with the labelled crops."""
-        length, frames = self.settings.data.clip_frames, _frames(batch["clips"])
-        weak, labels = self.ask_teacher(context, frames)
-        distorted = distort_colors(context.rngs.color(), frames["image"])
-        lessons = {"labeled": self.labeled_lesson(context, batch["labeled"])} if "labeled" in batch else {}
-        strong = [
-            self.mixed(context, Lesson(images, own, own), lessons.get("labeled"))
-            for images, own in zip(deinterleave(distorted, length), deinterleave(labels, length), strict=True)
-        ]
-        output = context.segment(interleave(*(lesson.images for lesson in (*lessons.values(), *strong))))
-        features, logits = (deinterleave(x, len(lessons) + length) for x in (output.features, output.logits))
-        labeled = None
-        if lessons:
-            masks = lessons["labeled"].labels
-            loss = self.labeled_loss(context, context.student.grid.upsample(logits[0], masks.shape[1:]), masks)
-            labeled = loss, {"supervised_loss": loss}
-        labels, targets = (
-            context.student.grid.sample(x, weak.logits.shape[1:3])
-            for x in (labels, interleave(*(lesson.labels for lesson in strong)))
+        weak, labels = self.ask_teacher(context, unlabeled_crops(batch))
+        lessons = self.lessons(context, batch, labels, reliable_labels=labels)
+        output = self.study(context, lessons)
+        labeled, metrics = self.loss_on_masks(context, output, lessons)
+        loss, more = clip_loss(
+            self,
+            context,
+            view_of(context, weak.features, labels),
+            view_of(context, by_lesson(output.features, lessons)["unlabeled"], lessons["unlabeled"].labels),
         )
-        return self._total(context, labeled, weak.features, labels, interleave(*features[-length:]), targets)
-
-    def _total(
-        self, context: Context, labeled: Loss | None, weak: Array, labels: Array, strong: Array, targets: Array
-    ) -> Loss:
-        """Eq. 7, with a ramp on the unlabelled term. The arrays hold the cells of all frames."""
-        tdc, prototypes = self.settings.tdc, context.networks["prototypes"]
-        global_scale, context_scale = prototypes.scales[...]
-
-        def by_clip(cells: Array) -> Array:
-            length = self.settings.data.clip_frames
-            return cells.reshape(len(cells) // length, length, -1, *cells.shape[3:])
-
-        unlabeled = prototype_loss(
-            *map(by_clip, (weak, strong, labels)),
-            prototypes.vectors[...],
-            global_scale,
-            context_scale,
-            neighbours=_NEIGHBOURS[tdc.context],
-            targets=by_clip(targets),
-            class_weights=self.class_weights(context),
-        )
-        ramp = jnp.exp(-5 * (1 - jnp.minimum(context.step / tdc.ramp_steps, 1)) ** 2) if tdc.ramp_steps else 1
-        loss, metrics = labeled or (0.0, {})
-        metrics |= {"unlabeled_loss": unlabeled, "global_scale": global_scale, "context_scale": context_scale}
-        return self.settings.train.labeled_weight * loss + tdc.weight * ramp * unlabeled, metrics
+        return labeled + loss, metrics | more
 
 
-def _frames(clips: Crops) -> Crops:
-    return {name: jax.lax.collapse(x, 0, 2) for name, x in clips.items()}
+def view_of(context: Context, features: Array, pixel_labels: Array) -> View:
+    return View(features, context.student.grid.sample(pixel_labels, features.shape[1:3]))
+
+
+def clip_loss(method: Supervised, context: Context, weak: View, strong: View) -> Loss:
+    """The unlabelled term of Eq. 7, with its weight and its ramp."""
+    tdc, frames, prototypes = (
+        method.settings.tdc,
+        method.settings.data.clip_frames,
+        context.networks["prototypes"],
+    )
+    weak, strong = jax.tree.map(
+        lambda x: x.reshape(len(x) // frames, frames, -1, *x.shape[3:]), (weak, strong)
+    )
+    global_scale, context_scale = prototypes.scales[...]
+    loss = prototype_loss(
+        weak.features,
+        strong.features,
+        weak.labels,
+        prototypes.vectors[...],
+        global_scale,
+        context_scale,
+        neighbours=_NEIGHBOURS[tdc.context],
+        targets=strong.labels,
+        class_weights=method.class_weights(context),
+    )
+    ramp = jnp.exp(-5 * (1 - jnp.minimum(context.step / tdc.ramp_steps, 1)) ** 2) if tdc.ramp_steps else 1
+    metrics = {"unlabeled_loss": loss, "global_scale": global_scale, "context_scale": context_scale}
+    return tdc.weight * ramp * loss, metrics

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array
 
-from carjax.ops.convolution import convolve
+from carjax.ops.convolution import convolve, convolve_transposed
 from carjax.ops.normalization import batch_normalize, normalize
 
 _HE_NORMAL = jax.nn.initializers.variance_scaling(2.0, "fan_out", "normal")
@@ -37,6 +37,23 @@ class Conv(nnx.Module):
 
     def __call__(self, x: Array) -> Array:
         y = convolve(x, self.kernel[...], stride=self.stride, dilation=self.dilation)
+        return y if self.bias is None else y + self.bias[...]
+
+
+class TransposedConv(nnx.Module):
+    """A square transposed convolution without padding, with a float32 result."""
+
+    def __init__(
+        self, inputs: int, outputs: int, size: int, *, stride: int = 2, bias: bool = False, rngs: nnx.Rngs
+    ):
+        self.stride = stride
+        # Each output sees only `(size / stride) ** 2` of the taps.
+        init = jax.nn.initializers.variance_scaling(stride**2, "fan_in", "normal")
+        self.kernel = nnx.Param(init(rngs.params(), (size, size, inputs, outputs), jnp.float32))
+        self.bias = nnx.Param(jnp.zeros(outputs)) if bias else None
+
+    def __call__(self, x: Array) -> Array:
+        y = convolve_transposed(x, self.kernel[...], stride=self.stride)
         return y if self.bias is None else y + self.bias[...]
 
 

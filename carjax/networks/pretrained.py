@@ -1,10 +1,12 @@
 """From the `model` settings to an architecture and the weights that it starts with."""
 
+import logging
+
 from carjax.config import ModelSettings, choose
 from carjax.networks.segmenter import BACKBONES, PREPROCESSING, Architecture, Segmenter
 from carjax.networks.variables import Blueprint
 from carjax.networks.weight_files import Tensors, read_tensors
-from carjax.networks.weight_import import import_weights, layout_of
+from carjax.networks.weight_import import import_flownet, import_weights, layout_of
 
 
 def load_pretrained(settings: ModelSettings, classes: int) -> tuple[Architecture, Tensors]:
@@ -30,3 +32,14 @@ def load_pretrained(settings: ModelSettings, classes: int) -> tuple[Architecture
         return architecture, {}
     shapes = Blueprint(lambda rngs: Segmenter(architecture, rngs=rngs)).shapes
     return architecture, import_weights(tensors, shapes, source)
+
+
+def load_flow(source: str) -> Tensors:
+    """The weights that the setting `video.flow` names, by their paths in the flow network."""
+    if source == "untrained":
+        logging.getLogger(__name__).warning(
+            "video.flow is untrained, so FlowNetS starts with no idea of motion."
+        )
+    return (
+        {} if source in ("dis", "untrained") else import_flownet(read_tensors(source, "video.flow"), source)
+    )

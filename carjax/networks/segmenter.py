@@ -55,6 +55,9 @@ class Architecture:
     head_relu: bool = True
     preprocessing: Preprocessing = PREPROCESSING["imagenet"]
 
+    def build(self, *, dtype: DTypeLike = jnp.float32, rngs: nnx.Rngs) -> "Segmenter":
+        return Segmenter(self, dtype=dtype, rngs=rngs)
+
 
 class Segmentation(NamedTuple):
     """What methods see of a segmenter."""
@@ -93,8 +96,13 @@ class Segmenter(nnx.Module):
         self, images: Real[Array, "b H W 3"], *, train: bool, rngs: nnx.Rngs | None = None
     ) -> Segmentation:
         """A head with dropout needs `rngs` in order to train."""
-        x = (images - jnp.array(self.preprocessing.mean)) / jnp.array(self.preprocessing.std)
-        x = x[..., ::-1] if self.preprocessing.bgr else x
-        levels = self.backbone(x.astype(self.dtype), train=train)
+        levels = self.backbone(self.preprocess(images).astype(self.dtype), train=train)
         features, logits = self.head(levels, train=train, rngs=rngs)
         return Segmentation(levels, features, logits, self.grid.upsample(logits, images.shape[1:3]))
+
+    def predict(self, images: Real[Array, "b H W 3"]) -> Float[Array, "b H W classes"]:
+        return self(images, train=False).pixel_logits
+
+    def preprocess(self, images: Real[Array, "b H W 3"]) -> Float[Array, "b H W 3"]:
+        x = (images - jnp.array(self.preprocessing.mean)) / jnp.array(self.preprocessing.std)
+        return x[..., ::-1] if self.preprocessing.bgr else x

@@ -16,12 +16,12 @@ _COCO_FOLDER = "http://vllab1.ucmerced.edu/~whung/adv-semi-seg"
 _PYTORCH_SUFFIXES = (".pth", ".pt", ".bin")
 
 
-def read_tensors(source: str) -> Tensors:
-    """The tensors of `source`, which is `model.weights`: a Hugging Face name or a file."""
+def read_tensors(source: str, setting: str = "model.weights") -> Tensors:
+    """The tensors of `source`, which is a Hugging Face name or a file, and the value of `setting`."""
     path = Path(source).expanduser()
     names_a_file = path.is_file() or path.suffix in (*_PYTORCH_SUFFIXES, ".safetensors")
     if not names_a_file and re.fullmatch(r"\w[\w.-]*/[\w.-]+", source) and not path.exists():
-        path = _download(source)
+        path = _download(source, setting)
     if not path.is_file() and path.name == COCO_FILE:
         raise UserError(
             f"{path} (model.weights) does not exist. Download {_COCO_FOLDER}/{COCO_FILE}, and put it there "
@@ -29,10 +29,10 @@ def read_tensors(source: str) -> Tensors:
         )
     if not path.is_file():
         raise UserError(
-            f"model.weights is {source!r}, and there is no such file. Give a .safetensors or .pth file, "
-            "a Hugging Face name such as timm/resnet18.tv_in1k, default or none."
+            f"{setting} is {source!r}, and there is no such file. Give a .safetensors or .pth file, "
+            "a Hugging Face name such as timm/resnet18.tv_in1k, or one of the words in docs/settings.md."
         )
-    return _read_pytorch(path) if path.suffix in _PYTORCH_SUFFIXES else read_safetensors(path)
+    return _read_pytorch(path, setting) if path.suffix in _PYTORCH_SUFFIXES else read_safetensors(path)
 
 
 def read_safetensors(path: Path) -> Tensors:
@@ -42,7 +42,7 @@ def read_safetensors(path: Path) -> Tensors:
         raise UserError(f"{path} is not a whole safetensors file ({error}). Fetch it again.") from error
 
 
-def _download(name: str) -> Path:
+def _download(name: str, setting: str) -> Path:
     import huggingface_hub
 
     try:
@@ -50,20 +50,20 @@ def _download(name: str) -> Path:
     except (OSError, ValueError, huggingface_hub.errors.EntryNotFoundError) as error:
         raise UserError(
             f"Could not download model.safetensors of {name} from Hugging Face ({type(error).__name__}). "
-            "Check the name and the connection, or set model.weights to a file."
+            f"Check the name and the connection, or set {setting} to a file."
         ) from error
 
 
-def _read_pytorch(path: Path) -> Tensors:
+def _read_pytorch(path: Path, setting: str) -> Tensors:
     try:
         import torch
     except ImportError as error:
-        raise UserError(f"Reading {path} (model.weights) needs PyTorch: pip install torch") from error
+        raise UserError(f"Reading {path} ({setting}) needs PyTorch: pip install torch") from error
     try:
         content = torch.load(path, map_location="cpu", weights_only=True)
     except Exception as error:  # Unpickling a damaged file can raise anything.
         raise UserError(
-            f"{path} (model.weights) is damaged, or holds more than tensors. Give a plain state_dict."
+            f"{path} ({setting}) is damaged, or holds more than tensors. Give a plain state_dict."
         ) from error
     content = content.get("state_dict", content) if isinstance(content, Mapping) else {}
     # DataParallel puts "module." before every name.

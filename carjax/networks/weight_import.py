@@ -1,4 +1,4 @@
-"""Matching PyTorch checkpoints to a segmenter: torchvision's, timm's, MIT's and Hung et al.'s."""
+"""Matching PyTorch checkpoints to our networks: torchvision's, timm's, MIT's, Hung et al.'s and IFR's."""
 
 import logging
 import re
@@ -6,7 +6,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from carjax.networks.variables import Variables
+from carjax.networks import flownet
+from carjax.networks.variables import Blueprint, Variables
 from carjax.networks.weight_files import Tensors
 from data_pipelines.errors import UserError, some_of
 
@@ -72,6 +73,26 @@ def import_weights(tensors: Tensors, shapes: Variables, source: str) -> Tensors:
         raise UserError(
             f"The tensors of {source} (model.weights) do not fit model.backbone ({details}). "
             "Give weights of that backbone, named as in torchvision or timm."
+        )
+    return found
+
+
+def import_flownet(tensors: Tensors, source: str) -> Tensors:
+    """FlowNetS's variables by path."""
+    found, wrong = {}, []
+    for path, wanted in Blueprint(lambda rngs: flownet.FlowNet(rngs=rngs)).shapes.params.items():
+        name = flownet.pytorch_name(path)
+        tensor = tensors.get(name, np.zeros(0))
+        # PyTorch stores a transposed convolution's inputs first.
+        found[path] = _channels_last(
+            tensor.swapaxes(0, 1) if "enlarge" in path and tensor.ndim == 4 else tensor
+        )
+        if found[path].shape != wanted.shape:
+            wrong.append(name)
+    if wrong:
+        raise UserError(
+            f"The tensors of {source} (video.flow) are not FlowNetS's (missing or misshapen: "
+            f"{some_of(wrong, limit=3)}). Give flownet_pretrained.pth from IFR's repository, or dis."
         )
     return found
 

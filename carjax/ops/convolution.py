@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from carjax.ops.matmul import materialize, precision_of, product, product_over_rows, transpose
+from carjax.ops.matmul import materialize, matmul, precision_of, product, product_over_rows, transpose
 
 
 @partial(jax.jit, static_argnames=("stride", "dilation"))
@@ -26,6 +26,35 @@ def convolve(
     The kernel is square and of odd size. Zero padding centres output `i` on input `i * stride`.
     """
     return _convolve(_Taps(kernel.shape[0], stride, dilation), x, kernel)
+
+
+def convolve_transposed(
+    x: Float[Array, "b h w c"], kernel: Float[Array, "k k c o"], *, stride: int
+) -> Float[Array, "b h_out w_out o"]:
+    """PyTorch's transposed convolution without padding, for a size that `stride` divides. Returns float32."""
+    batch, height, width, inputs = x.shape
+    overlap, outputs = len(kernel) // stride, kernel.shape[3]
+    stamps = matmul(_rows(x), kernel.transpose(2, 0, 1, 3).reshape(inputs, -1))
+    stamps = stamps.reshape(batch, height, width, overlap, stride, overlap, stride, outputs)
+    tiles = sum(
+        _shift(_shift(stamps[:, :, :, i, :, j], 1, i, overlap - 1 - i), 2, j, overlap - 1 - j)
+        for i in range(overlap)
+        for j in range(overlap)
+    )
+    return jnp.swapaxes(tiles, 2, 3).reshape(batch, (height + overlap - 1) * stride, -1, outputs)
+
+
+def convolve_depthwise(
+    x: Float[Array, "b h w c"], kernel: Float[Array, "k k 1 c"]
+) -> Float[Array, "b h w c"]:
+    """Filters each channel by itself, with zero padding."""
+    reach = len(kernel) // 2
+    shifted = (
+        kernel[i, j] * _shift(_shift(x, 1, reach - i, i - reach), 2, reach - j, j - reach)
+        for i in range(len(kernel))
+        for j in range(len(kernel))
+    )
+    return sum(shifted, jnp.zeros(()))
 
 
 class _Taps(NamedTuple):

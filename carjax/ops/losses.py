@@ -12,17 +12,18 @@ def cross_entropy(
     *,
     self_weighted: bool = False,
     class_weights: Float[Array, " classes"] | None = None,
+    pixel_weights: Float[Array, "*pixels"] | float = 1.0,
 ) -> Float[Array, ""]:
     """The mean of `-w * log softmax(logits)[label]` over the labelled pixels; zero if there are none.
 
-    `w` is 1 (CARD Eq. 13) or, if `self_weighted`, the pixel's own top probability, which passes no
-    gradient (CARD Eq. 15 and 16). With `class_weights`, the mean weights each pixel by its label.
+    `w` is `pixel_weights` times, if `self_weighted`, the pixel's own top probability, which passes no
+    gradient (CARD Eq. 13, 15 and 16). With `class_weights`, the mean weights each pixel by its label.
     """
     log_probabilities = jax.nn.log_softmax(logits)
     chosen = jax.nn.one_hot(labels.astype(jnp.int32), logits.shape[-1])
     if class_weights is not None:
         chosen *= class_weights
-    losses = -jnp.sum(chosen * log_probabilities, -1)
+    losses = -pixel_weights * jnp.sum(chosen * log_probabilities, -1)
     if self_weighted:
         losses *= lax.stop_gradient(jnp.exp(log_probabilities.max(-1)))
     total = chosen.sum()

@@ -1,5 +1,6 @@
 """Strong views, made on the device. Images are RGB with values from 0 to 255."""
 
+from collections.abc import Sequence
 from typing import TypeVar
 
 import jax
@@ -54,10 +55,21 @@ def paste(region: Bool[Array, "b h w"], source: Tree, target: Tree) -> Tree:
     )
 
 
-def interleave(*batches: Array) -> Array:
-    """Joins batches so that `joined[i::len(batches)]` is batch `i`. No row leaves its device."""
-    return jnp.stack(batches, 1).reshape(-1, *batches[0].shape[1:])
+def interleave(*batches: Tree) -> Tree:
+    """Joins batches a few rows at a time, so that no row leaves its device.
+
+    A batch that is `k` times as long as the shortest gives `k` rows at a time.
+    """
+
+    def join(*arrays: Array) -> Array:
+        turns, row = min(map(len, arrays)), arrays[0].shape[1:]
+        return jnp.concatenate([x.reshape(turns, -1, *row) for x in arrays], 1).reshape(-1, *row)
+
+    return jax.tree.map(join, *batches)
 
 
-def deinterleave(joined: Array, count: int) -> tuple[Array, ...]:
-    return jnp.unstack(joined.reshape(-1, count, *joined.shape[1:]), axis=1)
+def deinterleave(joined: Array, lengths: Sequence[int]) -> list[Array]:
+    """The batches of these lengths that `interleave` joined."""
+    turns, row = min(lengths), joined.shape[1:]
+    parts = jax.lax.split(joined.reshape(turns, -1, *row), [length // turns for length in lengths], axis=1)
+    return [part.reshape(-1, *row) for part in parts]

@@ -10,7 +10,8 @@ from orbax.checkpoint import v1 as ocp
 
 from carjax.formats import FORMAT_VERSION, check_version
 from carjax.inference.description import Description
-from carjax.inference.model import Model, segmenter_blueprint
+from carjax.inference.model import Model, network_blueprint
+from carjax.inference.video_model import as_model
 from carjax.training.state import TrainState
 from data_pipelines.errors import UserError
 
@@ -74,7 +75,7 @@ class Checkpoints(AbstractContextManager):
     def model(self, step: int | None = None) -> Model:
         """Reads only the delivered segmenter."""
         saved = self.about(step)
-        shapes = segmenter_blueprint(saved.description).shapes
+        shapes = network_blueprint(saved.description).shapes
         names = {
             path: f"teacher/{kind}/{path}" if saved.has_teacher else f"networks/{kind}/segmenter/{path}"
             for kind, arrays in shapes._asdict().items()
@@ -90,7 +91,7 @@ class Checkpoints(AbstractContextManager):
         with context:
             tree = self._load(saved.step, wanted)
         variables = shapes.filled_from({path: tree[_escape(name)] for path, name in names.items()})
-        return Model(saved.description, variables)
+        return as_model(saved.description, variables)
 
     def _load(self, step: int, wanted: dict[str, Any]) -> dict[str, Any]:
         with self._reading(step):

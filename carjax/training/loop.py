@@ -17,14 +17,14 @@ from carjax.inference.description import Description
 from carjax.inference.scores import Scores
 from carjax.methods.base import Stage
 from carjax.training.checkpoints import Checkpoints
+from carjax.training.feed import Feed
 from carjax.training.metrics_log import MetricsLog
 from carjax.training.state import TrainState
 from carjax.training.step import Trainer
-from data_pipelines.clips import Streams
-from data_pipelines.crops import Cropping, Example
+from data_pipelines.crops import Example
 from data_pipelines.dataset import Record
 from data_pipelines.errors import UserError
-from data_pipelines.loader import fixed_batches, train_batches
+from data_pipelines.loader import fixed_batches
 
 
 def stage_spans(trainer: Trainer) -> Iterator[tuple[Stage, range]]:
@@ -46,7 +46,7 @@ def restore(trainer: Trainer, checkpoints: Checkpoints, step: int) -> TrainState
 @dataclass
 class Loop:
     trainer: Trainer
-    streams: Streams
+    feed: Feed
     hidden: Sequence[Record]
     description: Description
     checkpoints: Checkpoints
@@ -68,15 +68,9 @@ class Loop:
     ) -> tuple[TrainState, float]:
         settings = self.trainer.settings
         train_step, labeler = self.trainer.step(stage), self.trainer.labeler(stage)
-        batches = train_batches(
-            {name: self.streams[name] for name in stage.streams},
-            cropping=self._cropping,
-            batch_size=settings.train.batch_size,
-            seed=settings.seed,
-            start_step=steps.start - 1,
-        )
+        batches = self.feed.batches(stage, steps.start - 1)
         with closing(batches), terminal.progress_bar() as bar:
-            task = bar.add_task(stage.name, total=settings.train.steps, completed=steps.start - 1)
+            task = bar.add_task(stage.name, total=self.trainer.method.steps, completed=steps.start - 1)
             for step, batch in zip(steps, batches, strict=False):
                 state, metrics = train_step(state, batch)
                 bar.update(task, completed=step)
@@ -100,17 +94,12 @@ class Loop:
                     self.checkpoints.save(state, step, seconds, self.description)
         return state, seconds
 
-    @property
-    def _cropping(self) -> Cropping:
-        data = self.trainer.settings.data
-        return Cropping(data.crop, data.scales, max_class_share=data.max_class_share)
-
     @cached_property
     def _hidden_batches(self) -> list[Example]:
         settings = self.trainer.settings
         return fixed_batches(
             self.hidden,
-            cropping=self._cropping,
+            cropping=self.feed.cropping,
             batch_size=settings.train.batch_size,
             count=settings.eval.pseudo_label_crops,
         )
@@ -129,7 +118,7 @@ class Loop:
         shown = (
             f"{name} {value:.3f}" for name, value in row.items() if name == "loss" or name.endswith("miou")
         )
-        total = self.trainer.settings.train.steps
+        total = self.trainer.method.steps
         terminal.say(f"step {step}/{total} ({stage.name}, {row['seconds']:.0f} s): {', '.join(shown)}")
 
 

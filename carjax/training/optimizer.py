@@ -7,13 +7,19 @@ from jaxtyping import Array
 from carjax.config import OptimizerSettings
 from carjax.networks.variables import Arrays
 
+_SCHEDULES = {
+    "poly": lambda progress: jnp.maximum(1 - progress, 0) ** 0.9,
+    "slow_start": lambda progress: jnp.where(progress < 1 / 40, 0.1, 1),
+    "halfway": lambda progress: jnp.where(progress < 1 / 2, 1, 0.1),
+}
+
 
 def make_optimizer(settings: OptimizerSettings, steps: int) -> optax.GradientTransformation:
-    """SGD or AdamW as PyTorch computes them, with polynomial decay over `steps`."""
+    """SGD or AdamW as PyTorch computes them, with a schedule over `steps`."""
 
     def descend(updates: Arrays, step: Array, params: object = None) -> tuple[Arrays, Array]:
         ramp = jnp.minimum((step + 1) / max(settings.ramp_steps, 1), 1)
-        remaining = jnp.maximum(1 - step / steps, 0) ** 0.9
+        remaining = _SCHEDULES[settings.schedule](step / steps)
 
         def rate(path: str) -> Array:
             first = settings.learning_rate * _multiplier(settings, path)

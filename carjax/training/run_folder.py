@@ -76,9 +76,9 @@ class RunFolder:
 
     def check_same_experiment(self, settings: Settings, streams: Streams) -> None:
         stored = read_json(self.config)
-        before = {name: value for name, value, _ in walk(self.settings())}
+        before = {name: value for name, value, _ in walk(Settings.of(stored["settings"]))}
         # A finished run's score is not replaced by another kind. `carjax evaluate` gives those.
-        fixed = ("eval.split", "eval.limit") if self.results.exists() else ()
+        fixed = ("eval.split", "eval.limit", "eval.video") if self.results.exists() else ()
         changes = [
             f"{name} was {before[name]!r} and is now {value!r}"
             for name, value, _ in walk(settings)

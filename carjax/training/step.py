@@ -1,5 +1,6 @@
 """The pure functions of training: the first state, the start of a stage, and the step."""
 
+import re
 from collections.abc import Callable, Mapping
 from functools import partial
 
@@ -12,7 +13,8 @@ from jaxtyping import Array
 
 from carjax import hardware
 from carjax.methods.base import Batch, Context, Crops, Method, Stage
-from carjax.networks.segmenter import Architecture, Segmenter
+from carjax.networks.propagation import VideoArchitecture
+from carjax.networks.segmenter import Architecture
 from carjax.networks.variables import Arrays, Blueprint, Variables, variables_of
 from carjax.training.optimizer import make_optimizer
 from carjax.training.state import TrainState
@@ -24,16 +26,17 @@ Step = Callable[[TrainState, Mapping[str, Crops | Example]], tuple[TrainState, d
 class Trainer:
     """Compiles a method for all devices: each holds the whole state and a share of the batch."""
 
-    def __init__(self, method: Method, architecture: Architecture):
+    def __init__(self, method: Method, architecture: Architecture | VideoArchitecture):
         self.method, self.settings = method, method.settings
         self.replicated, self.divided = hardware.shardings()
-        build = partial(Segmenter, architecture, dtype=hardware.compute_dtype(self.settings.train.precision))
+        build = partial(architecture.build, dtype=hardware.compute_dtype(self.settings.train.precision))
         self.segmenter = Blueprint(lambda rngs: build(rngs=rngs))
         self.networks = Blueprint(lambda rngs: nnx.Dict(method.networks(partial(build, rngs=rngs), rngs)))
 
     def initial_state(self, pretrained: Mapping[str, np.ndarray]) -> TrainState:
         """The state before the first stage. `pretrained` goes into every segmenter."""
-        names = [name for name, network in self.networks.abstract.items() if isinstance(network, Segmenter)]
+        kind = type(self.segmenter.abstract)
+        names = [name for name, network in self.networks.abstract.items() if isinstance(network, kind)]
         given = {f"{name}/{path}": array for name in names for path, array in pretrained.items()}
 
         def initialize(seed: Array) -> TrainState:
@@ -61,7 +64,7 @@ class Trainer:
                 "step": jnp.zeros((), jnp.int32),
                 "seed": jax.random.key_data(jax.random.split(jax.random.wrap_key_data(seed))[1]),
                 "teacher": teacher,
-                "optimizer": self._optimizer(stage).init(networks.params),
+                "optimizer": self._optimizer(stage).init(_trained(stage, networks.params)),
             }
 
         return state._replace(
@@ -72,16 +75,17 @@ class Trainer:
         """The stage's jitted step. It consumes the state that it is given."""
         optimizer = self._optimizer(stage)
 
-        def loss(params: Arrays, state: TrainState, batch: Batch) -> tuple[Array, tuple]:
+        def loss(trained: Arrays, state: TrainState, batch: Batch) -> tuple[Array, tuple]:
+            params = state.networks.params | trained
             context = self._context(state._replace(networks=state.networks._replace(params=params)))
             value, metrics = stage.loss(context, batch)
             return value, ({"loss": value} | metrics, variables_of(context.networks).stats, context.memory)
 
         def train_step(state: TrainState, batch: Batch) -> tuple[TrainState, dict[str, Array]]:
-            params = state.networks.params
+            params = _trained(stage, state.networks.params)
             grads, (metrics, stats, memory) = jax.grad(loss, has_aux=True)(params, state, batch)
             updates, optimizer_state = optimizer.update(grads, state.optimizer, params)
-            networks = Variables(optax.apply_updates(params, updates), stats)
+            networks = Variables(state.networks.params | optax.apply_updates(params, updates), stats)
             teacher = state.teacher
             if stage.teacher_decay is not None:
                 teacher = optax.incremental_update(
@@ -106,7 +110,7 @@ class Trainer:
         )
 
     def _optimizer(self, stage: Stage) -> optax.GradientTransformation:
-        return make_optimizer(self.settings.optimizer, stage.steps)
+        return make_optimizer(stage.optimizer or self.settings.optimizer, stage.steps)
 
     def _context(self, state: TrainState) -> Context:
         return Context(
@@ -116,3 +120,7 @@ class Trainer:
             step=state.step,
             rngs=nnx.Rngs(jax.random.fold_in(jax.random.wrap_key_data(state.seed), state.step)),
         )
+
+
+def _trained(stage: Stage, params: Arrays) -> Arrays:
+    return {path: x for path, x in params.items() if re.match(stage.trained, path)}

@@ -1,17 +1,34 @@
 """Opening a model from an export or from a run."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from carjax import hardware
 from carjax.inference.model import Model
 from carjax.inference.model_files import is_model, read_model
+from carjax.inference.video_model import VideoModel
 from carjax.training.run_folder import RunFolder
 from data_pipelines.errors import UserError
 
 
-def load(model: str | Path, step: int | None = None) -> Model:
-    """Opens an exported model, or a run, finished or not: its latest checkpoint, or that of `step`."""
+def load(model: str | Path, step: int | None = None, *, key_interval: int | None = None) -> Model:
+    """Opens an exported model, or a run, finished or not: its latest checkpoint, or that of `step`.
+
+    `key_interval` replaces a video model's own number of frames from one key frame to the next.
+    """
     hardware.use_compilation_cache()
+    loaded = _read(model, step)
+    if key_interval is None:
+        return loaded
+    if not isinstance(loaded, VideoModel):
+        raise UserError(f"{model} reads every frame by itself, so it has no key interval. Leave that out.")
+    if key_interval < 1:
+        raise UserError(f"The key interval is {key_interval}. Make it 1 or more.")
+    architecture = replace(loaded.architecture, key_interval=key_interval)
+    return VideoModel(replace(loaded.description, architecture=architecture), loaded.variables)
+
+
+def _read(model: str | Path, step: int | None) -> Model:
     run = RunFolder(model)
     if is_model(run.path):
         if step is not None:

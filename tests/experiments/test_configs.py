@@ -39,6 +39,18 @@ def test_the_tdc_configs_have_the_authors_numbers(experiment, crop):
     assert (settings.tdc.weight, settings.tdc.ramp_steps, settings.tdc.initial_scale) == (0.2, 4000, 1)
 
 
+@pytest.mark.parametrize("experiment", [tdc_cityscapes, tdc_camvid])
+@pytest.mark.parametrize(("form", "rate"), [("accel", 5e-4), ("dff", 5e-4), ("davss", 1e-4)])
+def test_the_video_forms_build_on_pspnet_101(experiment, form, rate):
+    settings = Settings.of(experiment.get_config(form))
+    assert (settings.method, settings.model.backbone, settings.video.model) == ("tdc", "resnet101", form)
+    assert (settings.video.learning_rate, settings.video.key_interval, settings.video.flow) == (
+        rate,
+        5,
+        "dis",
+    )
+
+
 def test_the_paper_form_for_voc_asks_for_the_coco_file(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with pytest.raises(UserError, match=r"Download http.*resnet101COCO"):

@@ -1,7 +1,5 @@
 import re
-import zlib
 from functools import partial
-from pathlib import Path
 
 import jax
 import numpy as np
@@ -14,17 +12,7 @@ from carjax.networks.pretrained import load_pretrained
 from carjax.networks.segmenter import Architecture, Segmenter
 from carjax.networks.variables import Blueprint, Variables
 from carjax.networks.weight_import import import_weights
-from tests import plain
-
-REFERENCE = Path(__file__).parents[2] / "reference"
-
-
-def reference_tensor(name, shape):
-    """The weights with which Hung et al.'s PyTorch DeepLabv2 computed `deeplabv2.npz`."""
-    u = np.random.RandomState(zlib.crc32(name.encode())).uniform(-1, 1, shape)
-    if len(shape) == 4:
-        return np.float32(u * np.sqrt(3 / np.prod(shape[1:])))
-    return np.float32(1 + u / 4 if name.endswith(("weight", "running_var")) else u / 10)
+from tests import plain, reference
 
 
 def load(path, classes=21, **changes):
@@ -35,8 +23,7 @@ def load(path, classes=21, **changes):
 @pytest.fixture(scope="module")
 def coco():
     """Tensors with the names and shapes of the published COCO checkpoint."""
-    listed = map(str.split, (REFERENCE / "deeplabv2_tensors.txt").read_text().splitlines())
-    return {name: reference_tensor(name, tuple(map(int, shape.split("x")))) for name, shape in listed}
+    return reference.tensors("deeplabv2")
 
 
 @pytest.fixture(scope="module")
@@ -59,18 +46,18 @@ def import_into_deeplab(deeplab):
 
 
 def test_deeplabv2_matches_the_published_network(coco_file):
-    reference = np.load(REFERENCE / "deeplabv2.npz")
+    published = reference.outputs("deeplabv2")
     architecture, weights = load(coco_file)
     network = Blueprint(lambda rngs: Segmenter(architecture, rngs=rngs))
     variables = Variables(*({path: weights[path] for path in shapes} for shapes in network.shapes))
     # The reference input is what the first layer sees, after the COCO weights' mean colour is taken away.
-    normalized = np.random.RandomState(0).uniform(0, 1, reference["input_shape"])
+    normalized = np.random.RandomState(0).uniform(0, 1, published["input_shape"])
     images = np.float32(normalized + np.array([122.67891, 116.66877, 104.00699]))
 
     with jax.default_matmul_precision("highest"):
         logits = jax.jit(lambda v, x: network.bind(v)(x, train=False).logits)(variables, images)
 
-    plain.assert_close(logits, reference["output"], 1e-4)
+    plain.assert_close(logits, published["output"], 1e-4)
 
 
 def test_a_head_for_other_classes_is_skipped_aloud_and_settings_override_the_file(coco_file, deeplab, caplog):

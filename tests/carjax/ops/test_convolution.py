@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from jax import lax
 
-from carjax.ops.convolution import _split_axes, _Taps, convolve
+from carjax.ops.convolution import _split_axes, _Taps, convolve, convolve_depthwise, convolve_transposed
 
 
 class Case(NamedTuple):
@@ -108,3 +108,23 @@ def test_a_cpu_gets_three_bfloat16_products_and_no_convolution():
     products = [line for line in text.splitlines() if "stablehlo.dot_general" in line]
     assert [line.count("xbf16>") for line in products] == [2, 2, 2]
     assert "stablehlo.convolution" not in text
+
+
+@pytest.mark.parametrize(("size", "stride"), [(4, 2), (4, 4), (2, 2)])
+def test_a_transposed_convolution_stamps_its_kernel(size, stride):
+    rng = np.random.default_rng(0)
+    x, kernel = rng.normal(size=(2, 3, 5, 4)), rng.normal(size=(size, size, 4, 6))
+    expected = np.zeros((2, 2 * stride + size, 4 * stride + size, 6))
+    for i, j in np.ndindex(3, 5):
+        place = np.s_[:, i * stride : i * stride + size, j * stride : j * stride + size]
+        expected[place] += np.einsum("bc,ijco->bijo", x[:, i, j], kernel)
+    result = jax.jit(convolve_transposed, static_argnames="stride")(x, kernel, stride=stride)
+    np.testing.assert_allclose(result, expected, atol=1e-5)
+
+
+def test_a_depthwise_convolution_is_a_full_one_with_a_diagonal_kernel():
+    rng = np.random.default_rng(0)
+    x, kernel = rng.normal(size=(2, 4, 5, 3)), rng.normal(size=(3, 3, 1, 3))
+    np.testing.assert_allclose(
+        jax.jit(convolve_depthwise)(x, kernel), convolve(x, kernel * np.eye(3)), atol=1e-5
+    )

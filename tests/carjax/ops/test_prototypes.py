@@ -1,13 +1,12 @@
-from pathlib import Path
-
 import jax
 import numpy as np
 import pytest
 from scipy.special import log_softmax
 
 from carjax.ops.prototypes import prototype_loss
+from tests import reference
 
-REFERENCE = dict(np.load(Path(__file__).parents[2] / "reference" / "tdc_loss.npz"))
+REFERENCE = dict(reference.outputs("tdc_loss"))
 NAMES = ("weak", "strong", "global_prototypes", "eta_global", "eta_context")
 INPUTS = {name: REFERENCE[name].astype(np.float32) for name in NAMES}
 LABELS = REFERENCE["pseudo_labels"]

@@ -52,4 +52,13 @@ def test_interleaving_alternates_rows_and_can_be_undone(normal):
     batches = normal(3, 2, 4)
     joined = jax.jit(views.interleave)(*batches)
     np.testing.assert_array_equal([np.asarray(joined)[i::3] for i in range(3)], batches)
-    np.testing.assert_array_equal(jax.jit(views.deinterleave, static_argnums=1)(joined, 3), batches)
+    np.testing.assert_array_equal(
+        jax.jit(views.deinterleave, static_argnums=1)(joined, (len(batches[0]),) * 3), batches
+    )
+
+
+def test_a_longer_batch_gives_more_rows_at_a_time():
+    short, long = np.arange(2), np.arange(10, 16)
+    joined = views.interleave(short, long)
+    np.testing.assert_array_equal(joined, [0, 10, 11, 12, 1, 13, 14, 15])
+    assert [part.tolist() for part in views.deinterleave(joined, (2, 6))] == [short.tolist(), long.tolist()]

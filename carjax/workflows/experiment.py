@@ -1,0 +1,85 @@
+"""Everything about a run that is settled, and can be refused, before anything is written."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import jax
+
+from carjax.config import Settings, choose
+from carjax.methods import METHODS, Method
+from carjax.methods.propagation import PROPAGATIONS
+from carjax.networks.segmenter import BACKBONES
+from carjax.training.feed import Feed
+from carjax.workflows.scoring import warn_if_trained_on
+from data_pipelines.checks import check_partition
+from data_pipelines.dataset import Dataset, Record, even_sample
+from data_pipelines.errors import UserError
+from data_pipelines.histories import histories, with_earlier_frames
+from data_pipelines.sources import open_dataset
+from data_pipelines.splits import Partition, partition, select, training_on
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Experiment:
+    method: Method
+    dataset: Dataset
+    records: Partition
+    feed: Feed
+    split: str
+    scored: Sequence[Record]
+
+    @property
+    def settings(self) -> Settings:
+        return self.method.settings
+
+    @classmethod
+    def of(cls, settings: Settings) -> "Experiment":
+        choose(BACKBONES, "model.backbone", settings.model.backbone)
+        dataset = training_on(open_dataset(settings.data.root, settings.data.name), settings.data.split)
+        records = partition(dataset, settings.data.labeled, settings.data.fold)
+        method = _method(_resolve(settings, records), dataset, records)
+        feed = Feed.of(method, dataset, records)
+        split, scored = _scored_records(settings, dataset, records)
+        check_partition(records, scored)
+        return cls(method, dataset, records, feed, split, scored)
+
+
+def _resolve(settings: Settings, records: Partition) -> Settings:
+    """Settles what depends on the data and on the devices."""
+    train = settings.train
+    if train.batch_size % jax.device_count():
+        raise UserError(
+            f"train.batch_size is {train.batch_size}. Make it a multiple of the {jax.device_count()} devices."
+        )
+    if settings.data.name == "scenes" and settings.data.root != Settings().data.root:
+        _log.warning("data.name is scenes, which are generated, so data.root is not used.")
+    if not train.steps:
+        images = len(records.unlabeled or records.labeled)
+        train = replace(train, steps=train.supervised_steps + -(-train.epochs * images // train.batch_size))
+    return replace(settings, train=train)
+
+
+def _method(settings: Settings, dataset: Dataset, records: Partition) -> Method:
+    method = choose(METHODS, "method", settings.method)(settings, len(dataset.classes))
+    if settings.video.model != "none":
+        return PROPAGATIONS[settings.video.model](settings, len(dataset.classes))
+    if not records.unlabeled and any("unlabeled" in stage.streams for stage in method.stages()):
+        _log.warning("Every image is labelled (data.labeled), so the method is `supervised`.")
+        return _method(replace(settings, method="supervised"), dataset, records)
+    if not (last := method.stages()[-1]).steps:
+        _log.warning(f"train.supervised_steps leaves none of train.steps for {last.name}.")
+    return method
+
+
+def _scored_records(settings: Settings, dataset: Dataset, records: Partition) -> tuple[str, Sequence[Record]]:
+    split = dataset.scored_split if settings.eval.split == "default" else settings.eval.split
+    scored: Sequence[Record] = select({**dataset.splits, "hidden": records.hidden}, split, "eval.split")
+    warn_if_trained_on(dataset, split, scored)
+    if settings.video.model != "none":
+        distance = settings.video.key_interval - 1
+        found = with_earlier_frames(dataset, histories(dataset, scored, reach=distance), distance, "to score")
+        scored = [history.record for history in found]
+    return split, even_sample(scored, settings.eval.limit or len(scored))

@@ -1,0 +1,93 @@
+"""The one evaluator, which serves training and `carjax evaluate`."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from itertools import tee
+from typing import Any
+
+from carjax import terminal
+from carjax.inference.model import Model
+from carjax.inference.scores import Scores, confusion_matrix
+from carjax.inference.video_model import VideoModel
+from carjax.inference.video_scores import consistency
+from data_pipelines.dataset import Dataset, Image, Mask, Record
+from data_pipelines.errors import UserError
+from data_pipelines.histories import History, histories, sequences, with_earlier_frames
+from data_pipelines.loader import read_records
+
+
+def score(
+    model: Model, dataset: Dataset, split: str, records: Sequence[Record], *, video: bool = False
+) -> dict[str, Any]:
+    """Scores whole images, at the resolution of their masks. `video` adds the scores over time.
+
+    A video model is scored on the frame just before a new key frame, which is its worst.
+    """
+    records = [record for record in records if record.read_mask is not None]
+    extra: dict[str, Any] = {}
+    if isinstance(model, VideoModel):
+        distance = model.architecture.key_interval - 1
+        found = with_earlier_frames(
+            dataset, histories(dataset, records, reach=distance), distance, "to score"
+        )
+        by_distance = scores_by_distance(model, found, range(0 if video else distance, distance + 1))
+        scores, images, extra = by_distance[distance], len(found), {"key_distance": distance}
+        if video:
+            extra["miou_by_distance"] = [each.miou for each in by_distance.values()]
+    else:
+        pairs = model.predict_all(
+            (mask, image) for _, image, mask in read_records(records) if mask is not None
+        )
+        with terminal.progress_bar() as bar:
+            scores = Scores.of(model.classes, bar.track(pairs, len(records), description="scoring"))
+        images = len(records)
+    if video:
+        with terminal.progress_bar() as bar:
+            runs = bar.track(sequences(dataset, records), description="scoring videos")
+            extra |= consistency((_predicted(model, run) for run in runs), len(model.classes))
+    about = {"dataset": dataset.name, "split": split, "images": images, "resolution": dataset.resolution}
+    return about | extra | scores.to_json()
+
+
+def scores_by_distance(model: VideoModel, found: Sequence[History], distances: range) -> dict[int, Scores]:
+    """Each labelled frame is predicted from a key frame at each distance. Each key frame runs only once."""
+    paths: dict[tuple[object, ...], dict[int, Record]] = defaultdict(dict)
+    for history in found:
+        for distance in distances:
+            key, *later = [*history.candidates, history.record][-distance - 1 :]
+            path = paths[key.video, key.frame]
+            for index, frame in enumerate([key, *later]):
+                path.setdefault(index, frame)
+            path[distance] = history.record  # Only the frames to score have masks.
+    confusions = dict.fromkeys(distances, Scores.of(model.classes, []).confusion)
+    with terminal.progress_bar() as bar:
+        for path in bar.track(paths.values(), description="scoring"):
+            for distance, (_, truth, prediction) in enumerate(_predicted(model, list(path.values()))):
+                if truth is not None:
+                    confusions[distance] = confusions[distance] + confusion_matrix(
+                        truth, prediction, len(model.classes)
+                    )
+    return {distance: Scores(model.classes, confusion) for distance, confusion in confusions.items()}
+
+
+def _predicted(model: Model, frames: Sequence[Record]) -> Iterator[tuple[Image, Mask | None, Mask]]:
+    with closing(read_records(frames)) as reader:
+        read, ahead = tee(reader)
+        predictions, shape = model.predict_video(image for _, image, _ in ahead), None
+        for (record, image, truth), prediction in zip(read, predictions, strict=True):
+            if image.shape != (shape := shape or image.shape):
+                raise UserError(
+                    f"{record.name} differs in size from the frame before. Save a video at one size."
+                )
+            yield image, truth, prediction
+
+
+def warn_if_trained_on(dataset: Dataset, split: str, records: Sequence[Record]) -> None:
+    trained = {record.name for record in dataset.train}
+    if not split.startswith("hidden") and any(record.name in trained for record in records):
+        logging.getLogger(__name__).warning(
+            f"{dataset.name} trains on {split}, so this score flatters. "
+            f"Its scored split is {dataset.scored_split}."
+        )

@@ -8,6 +8,7 @@ import grain
 from data_pipelines.dataset import Record, even_sample
 from data_pipelines.errors import UserError
 from data_pipelines.loader import prefetch
+from data_pipelines.problems import refuse
 from data_pipelines.splits import Partition
 
 _LABELED_SAMPLE = 200
@@ -30,9 +31,7 @@ def check_partition(partition: Partition, scored: Sequence[Record] = ()) -> None
     problems = _problems(pairs + hidden)
     if not readable:  # Then it is not one bad file, and training would learn from nothing but padding.
         problems |= damaged
-    if problems:
-        count = "a problem" if len(problems) == 1 else f"{len(problems)} problems"
-        raise UserError(f"The data under data.root has {count}:\n  " + "\n  ".join(problems.values()))
+    refuse(list(problems.values()), "The data under data.root")
     if damaged:
         logging.getLogger(__name__).warning(
             "Training will skip damaged unlabelled pictures, %d of the %d checked:\n  %s",

@@ -4,7 +4,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
 import numpy as np
 from jaxtyping import UInt8
@@ -14,6 +14,7 @@ from data_pipelines.errors import UserError
 IGNORE = 255
 """The mask value of pixels that count in no loss and no score."""
 
+T = TypeVar("T")
 Color: TypeAlias = tuple[int, int, int]
 Image: TypeAlias = UInt8[np.ndarray, "height width 3"]
 Mask: TypeAlias = UInt8[np.ndarray, "height width"]
@@ -21,10 +22,15 @@ Mask: TypeAlias = UInt8[np.ndarray, "height width"]
 
 @dataclass(frozen=True)
 class Classes:
-    """Names and display colours, in the order of the class numbers."""
+    """Names and display colours, in the order of the class numbers.
+
+    Attributes:
+        values: What stands for each class in the user's mask files. None means the class numbers.
+    """
 
     names: tuple[str, ...]
     colors: tuple[Color, ...]
+    values: tuple[int, ...] | None = None
 
     def __len__(self) -> int:
         return len(self.names)
@@ -66,6 +72,8 @@ class Dataset:
         aliases: The names that published lists use, mapped to record names.
         list_frames: Lists unlabelled video frames, which can take seconds. Read them through `frames`.
         frames_download: How to get those frames, if the dataset has any.
+        white_level: The value that is white in its 16-bit pictures, if it has any.
+        notes: How its files were read, where that took a decision: one sentence or two each, for the user.
     """
 
     name: str
@@ -77,6 +85,8 @@ class Dataset:
     aliases: Mapping[str, str] = field(default_factory=dict)
     list_frames: Callable[[], Iterable[Record]] = tuple
     frames_download: str = ""
+    white_level: int | None = None
+    notes: tuple[str, ...] = ()
 
     def frames(self, stills: Sequence[Record] | None = None) -> tuple[Record, ...]:
         """The unlabelled frames that go with `stills`, or else with `train`, listed afresh on every call.
@@ -105,7 +115,7 @@ def by_video(records: Iterable[Record]) -> dict[str, dict[int, Record]]:
     return {video: dict(sorted(frames.items())) for video, frames in videos.items()}
 
 
-def even_sample(records: Sequence[Record], limit: int) -> list[Record]:
+def even_sample(records: Sequence[T], limit: int) -> list[T]:
     """At most `limit` evenly spaced records."""
     count = min(limit, len(records))
     return [records[index * len(records) // count] for index in range(count)]

@@ -1,11 +1,13 @@
 """Finding and listing a dataset's files."""
 
+import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from data_pipelines.errors import UserError, some_of
 
-_PICTURE_SUFFIXES = frozenset({".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"})
+PICTURE_SUFFIXES = frozenset({".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"})
+VIDEO_SUFFIXES = frozenset({".avi", ".m4v", ".mkv", ".mov", ".mp4", ".mts", ".ts", ".webm", ".wmv"})
 _SEARCH_DEPTH = 3  # Reaches data/voc/VOCdevkit/VOC2012 from data/.
 
 
@@ -21,8 +23,8 @@ def find_holder(root: Path, marker: str) -> Path | None:
 def pictures_in(folder: Path, ending: str = "") -> dict[str, Path]:
     """The pictures below `folder` whose stems end in `ending`, by stem without it, in order."""
     pictures: dict[str, Path] = {}
-    for path in _walk(folder):
-        if path.suffix.lower() in _PICTURE_SUFFIXES and path.stem.endswith(ending):
+    for path in walk(folder):
+        if path.suffix.lower() in PICTURE_SUFFIXES and path.stem.endswith(ending):
             name = path.stem.removesuffix(ending)
             if name in pictures:
                 raise UserError(f"{pictures[name]} and {path} both stand for {name}. Remove one of them.")
@@ -48,22 +50,32 @@ def pairs_in(
     return {name: (image, masks[name]) for name, image in images.items()}
 
 
-def read_lines(path: Path) -> list[str]:
-    """The lines of a list file, stripped, without the blank ones."""
+def read_text(path: Path) -> str:
+    """A UTF-8 file, with or without the mark that Windows programs put first."""
     try:
-        text = path.read_text(encoding="utf-8-sig")
+        return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
-        raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8, one name a line.") from error
+        raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
     except OSError as error:
         raise UserError(f"{path} cannot be read ({error.strerror}). Restore it.") from error
-    return [line.strip() for line in text.splitlines() if line.strip()]
 
 
-def _walk(folder: Path) -> Iterable[Path]:
-    # Unlike Path.rglob, this enters linked folders.
-    for path in sorted(folder.glob("*")):
-        if not _is_clutter(Path(path.name)):
-            yield from _walk(path) if path.is_dir() else [path]
+def read_lines(path: Path) -> list[str]:
+    """The lines of a list file, stripped, without the blank ones."""
+    return [line.strip() for line in read_text(path).splitlines() if line.strip()]
+
+
+def walk(folder: Path, above: tuple[Path, ...] = ()) -> Iterable[Path]:
+    """The files below `folder`, without clutter. Unlike Path.rglob, this enters linked folders."""
+    if (real := folder.resolve()) not in above:  # A link may lead back up.
+        for path in sorted(folder.glob("*")):
+            if not _is_clutter(Path(path.name)):
+                yield from walk(path, (*above, real)) if path.is_dir() else [path]
+
+
+def natural_order(name: str) -> list[str | int]:
+    """A sort key that puts 2.png before 10.png."""
+    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d+)", name))]
 
 
 def _is_clutter(path: Path) -> bool:

@@ -1,22 +1,87 @@
 """Decoding picture files."""
 
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import cv2
 import numpy as np
 import PIL.Image
+import PIL.ImageFile
 import PIL.ImageOps
+from jaxtyping import UInt16
 
 from data_pipelines.dataset import Image
 from data_pipelines.errors import UserError
 
+MAX_PIXELS = 500_000_000
+"""Larger pictures are refused from their header. This many take 1.5 GB as RGB."""
+
+PIL.Image.MAX_IMAGE_PIXELS = MAX_PIXELS  # Pillow's own limit would stop a 20,000 x 20,000 scan.
+_FULL_RANGE = 2**16 - 1
+
 
 def decode(path: str | Path) -> PIL.Image.Image:
     """The whole file, turned by its EXIF tag as a viewer shows it. Pictures and masks both come this way."""
+    with _opened(path) as image:
+        image.load()
+        PIL.ImageOps.exif_transpose(image, in_place=True)
+    return image
+
+
+def read_image(path: str | Path, white_level: int | None = None) -> Image:
+    """A picture as 8-bit RGB, without alpha.
+
+    Args:
+        white_level: The value that is white if the file has 16 bits. None means their full range.
+    """
+    if _has_16_bits(path):
+        levels = np.arange(_FULL_RANGE + 1) * 256 // ((white_level or _FULL_RANGE) + 1)
+        return levels.clip(max=255).astype(np.uint8)[_read_16_bits(path)]
+    image = decode(path)
+    if image.mode in ("I", "F"):
+        raise UserError(
+            f"{path} has 32-bit or signed pixels, whose range is unknown. Save it with 8 or 16 unsigned bits."
+        )
+    return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+
+
+def find_white_level(paths: Iterable[Path]) -> int | None:
+    """The top of the fewest bits that hold every 16-bit picture among `paths`. No other is decoded."""
+    peaks = []
+    for path in paths:
+        with suppress(UserError):  # A damaged file is named when it is read for its own sake.
+            if _has_16_bits(path):
+                peaks.append(int(_read_16_bits(path).max()))
+    return 2 ** max(8, max(peaks).bit_length()) - 1 if peaks else None
+
+
+def _has_16_bits(path: str | Path) -> bool:
+    with _opened(path) as image:
+        # Pillow calls 16-bit colour plain RGB, and only the decoder's arguments tell.
+        return image.mode.startswith("I;16") or bool(re.search(r";16[BLN]'", str(image.tile[:1])))
+
+
+def _read_16_bits(path: str | Path) -> UInt16[np.ndarray, "height width 3"]:
+    image = decode(path)
+    if image.mode.startswith("I;16"):
+        return np.stack([np.asarray(image)] * 3, axis=-1)
+    # Pillow keeps only the top 8 bits of colour, which leaves 16 levels of a 12-bit camera's.
+    bgr = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH)
+    if bgr is None or bgr.dtype != np.uint16:
+        raise UserError(f"{path} has a kind of 16-bit pixel that cannot be read. Save it as grey or RGB.")
+    return cv2.cvtColor(bgr, cv2.COLOR_BGR2RGB)
+
+
+@contextmanager
+def _opened(path: str | Path) -> Iterator[PIL.ImageFile.ImageFile]:
     try:
         with Path(path).open("rb") as file:
             image = PIL.Image.open(file)
-            image.load()
-            PIL.ImageOps.exif_transpose(image, in_place=True)
+            if image.width * image.height > MAX_PIXELS:  # Up to twice its limit, Pillow only warns.
+                raise PIL.Image.DecompressionBombError
+            yield image
     except FileNotFoundError as error:
         raise UserError(f"{path} does not exist. Check the name, or put the file back.") from error
     except PIL.UnidentifiedImageError as error:
@@ -24,16 +89,7 @@ def decode(path: str | Path) -> PIL.Image.Image:
             f"{path} is empty, is not a picture, or has more than four bands. "
             "Replace it with a grey or RGB picture."
         ) from error
-    except (OSError, SyntaxError, ValueError, PIL.Image.DecompressionBombError) as error:
+    except PIL.Image.DecompressionBombError as error:
+        raise UserError(f"{path} has more than {MAX_PIXELS:,} pixels. Cut it into smaller parts.") from error
+    except (OSError, SyntaxError, ValueError) as error:
         raise UserError(f"{path} cannot be read ({error}). Replace it with a good copy.") from error
-    return image
-
-
-def read_image(path: str | Path) -> Image:
-    """A picture as 8-bit RGB. Alpha is dropped, and 16 bits are scaled by their full range."""
-    image = decode(path)
-    if image.mode in ("I", "F"):
-        raise UserError(f"{path} has 32-bit pixels, whose range is unknown. Save it with 8 or 16 bits.")
-    if image.mode.startswith("I;16"):  # Pillow's own conversion would clip these to white.
-        image = PIL.Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-    return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))

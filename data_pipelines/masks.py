@@ -1,17 +1,18 @@
-"""Decoding mask files into class numbers."""
+"""Decoding mask files into class numbers, and writing them back."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from jaxtyping import Shaped
+import PIL.Image
+from jaxtyping import Int, Shaped
 
-from data_pipelines.dataset import IGNORE, Color, Image, Mask
+from data_pipelines.dataset import IGNORE, Classes, Color, Image, Mask
 from data_pipelines.errors import UserError, some_of
 from data_pipelines.images import decode
 
-_COLOR_TOLERANCE = 2  # Colour profiles and editors shift a channel by this much.
+COLOR_TOLERANCE = 2  # Colour profiles and editors shift a channel by this much.
 _STRAY_SHARE = 0.01  # Unknown colours on fewer pixels than this are smoothed edges, not a class.
 _CURE = "Use the masks as published, and resize them only with nearest-neighbour sampling."
 
@@ -30,13 +31,58 @@ def read_mask(path: Path, encoding: Encoding) -> Mask:
     if image.format == "JPEG":
         raise UserError(f"{path} is a JPEG, which blurs class numbers. Export the mask again as a PNG.")
     if encoding.values and image.mode not in ("RGB", "RGBA"):
-        values = np.asarray(image.getchannel(0) if image.mode in ("LA", "PA") else image)
-        return from_values(values, encoding, path)
+        return from_values(values_of(image), encoding, path)
     rgb = np.asarray(image.convert("RGB"))
-    is_grey = (rgb == rgb[..., :1]).all()
-    if is_grey and np.isin(rgb[..., 0], list(encoding.values)).all():
+    if is_grey(rgb) and np.isin(rgb[..., 0], list(encoding.values)).all():
         return from_values(rgb[..., 0], encoding, path)
     return _from_colors(rgb, encoding, path)
+
+
+def write_mask(path: Path, mask: Mask, classes: Classes) -> None:
+    """Writes class numbers as a PNG that can lie beside the dataset's own masks.
+
+    Its indices are `classes.values`, and its palette shows `classes.colors`. A palette ends at 255, so
+    larger values give a 16-bit grey file.
+    """
+    values = list(classes.values or range(len(classes)))
+    table = np.full(IGNORE + 1, IGNORE, np.min_scalar_type(max(values)))
+    table[: len(values)] = values
+    image = PIL.Image.fromarray(table[mask])
+    if image.mode == "L":
+        palette = np.zeros((256, 3), np.uint8)
+        palette[values] = classes.colors
+        image.putpalette(palette.tobytes())
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        image.save(path, format="PNG")
+    except OSError as error:
+        raise UserError(f"{path} cannot be written ({error.strerror}). Choose another folder.") from error
+
+
+def values_of(image: PIL.Image.Image) -> Shaped[np.ndarray, "height width"]:
+    """The greys or the palette indices, without alpha."""
+    return np.asarray(image.getchannel(0) if image.mode in ("LA", "PA") else image)
+
+
+def is_grey(rgb: Image) -> bool:
+    return bool((rgb == rgb[..., :1]).all())
+
+
+def pack(rgb: Image) -> Int[np.ndarray, "height width"]:
+    """One number for each colour. Matching the few distinct ones is far cheaper than matching every pixel."""
+    return np.ravel_multi_index(tuple(rgb.transpose(2, 0, 1)), (256, 256, 256))
+
+
+def unpack(packed: Int[np.ndarray, "*shape"]) -> Int[np.ndarray, "*shape 3"]:
+    return np.stack(np.unravel_index(packed, (256, 256, 256)), axis=-1)
+
+
+def nearest(
+    found: Int[np.ndarray, "count channels"], listed: Iterable[Sequence[int]]
+) -> tuple[Int[np.ndarray, " count"], Int[np.ndarray, " count"]]:
+    """Which of `listed` is nearest to each colour or value, and how far off it is in its worst channel."""
+    distances = np.stack([np.abs(found - np.array(one)).max(axis=-1) for one in listed])
+    return distances.argmin(axis=0), distances.min(axis=0)
 
 
 def from_values(values: Shaped[np.ndarray, "height width"], encoding: Encoding, path: Path) -> Mask:
@@ -51,16 +97,15 @@ def from_values(values: Shaped[np.ndarray, "height width"], encoding: Encoding, 
 
 
 def _from_colors(rgb: Image, encoding: Encoding, path: Path) -> Mask:
-    # Matching the few distinct colours is far cheaper than matching every pixel.
-    packed = np.ravel_multi_index(tuple(rgb.transpose(2, 0, 1)), (256, 256, 256))
+    packed = pack(rgb)
     distinct, counts = np.unique(packed, return_counts=True)
-    found = np.stack(np.unravel_index(distinct, (256, 256, 256)), axis=-1)
-    distances = np.abs(found[:, None] - np.array(list(encoding.colors))).max(axis=-1)
-    stray = distances.min(axis=1) > _COLOR_TOLERANCE
+    found = unpack(distinct)
+    matches, distances = nearest(found, encoding.colors)
+    stray = distances > COLOR_TOLERANCE
     if counts[stray].sum() > _STRAY_SHARE * packed.size:
         commonest = tuple(found[np.argmax(counts * stray)].tolist())
         raise UserError(
             f"{path} holds colours that are no class of this dataset, most of all {commonest}. {_CURE}"
         )
-    nearest = np.array(list(encoding.colors.values()))[distances.argmin(axis=1)]
-    return np.where(stray, IGNORE, nearest).astype(np.uint8)[np.searchsorted(distinct, packed)]
+    numbers = np.array(list(encoding.colors.values()))[matches]
+    return np.where(stray, IGNORE, numbers).astype(np.uint8)[np.searchsorted(distinct, packed)]

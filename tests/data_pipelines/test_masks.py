@@ -2,9 +2,9 @@ import numpy as np
 import PIL.Image
 import pytest
 
-from data_pipelines.dataset import IGNORE
+from data_pipelines.dataset import IGNORE, Classes
 from data_pipelines.errors import UserError
-from data_pipelines.masks import Encoding, read_mask
+from data_pipelines.masks import Encoding, read_mask, write_mask
 
 COLORS = np.array([(0, 0, 0), (200, 0, 0), (128, 128, 128), (255, 255, 0)], np.uint8)
 ENCODING = Encoding(
@@ -74,3 +74,14 @@ def test_an_unknown_value_is_refused_with_file_and_value(tmp_path, save, value):
 def test_a_jpeg_is_refused_whatever_its_name(tmp_path, save):
     with pytest.raises(UserError, match=r"a\.png is a JPEG"):
         read_mask(save(tmp_path / "a.png", VALUES, format="JPEG"), ENCODING)
+
+
+@pytest.mark.parametrize(("values", "mode"), [(None, "P"), ((255, 0, 7), "P"), ((0, 300, 65535), "I;16")])
+def test_a_written_mask_holds_the_users_values(tmp_path, values, mode):
+    numbers = (INDICES % 3).astype(np.uint8)
+    write_mask(tmp_path / "new/a.png", numbers, Classes(tuple("abc"), tuple(map(tuple, COLORS[:3])), values))
+    with PIL.Image.open(tmp_path / "new/a.png") as image:
+        assert image.mode == mode
+        np.testing.assert_array_equal(image, np.array(values or range(3))[numbers])
+        if mode == "P":
+            np.testing.assert_array_equal(image.convert("RGB"), COLORS[numbers])

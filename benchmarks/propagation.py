@@ -2,8 +2,8 @@
 
     python -m benchmarks.propagation --data CAMVID
 
-Scores are of the run's last 50 frames. Speed is that of `predict_video` on those frames, once they are decoded
-and the networks are compiled, with a key frame every fifth. The ways take turns.
+Scores are of the run's last 50 frames. Speed is that of `predict_video` on those frames, once they are
+decoded and the networks are compiled, with a key frame every fifth. The ways take turns.
 """
 
 import argparse

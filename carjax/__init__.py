@@ -8,11 +8,12 @@ if TYPE_CHECKING:
     from carjax.workflows.evaluate import evaluate
     from carjax.workflows.export import export
     from carjax.workflows.load import load
-    from carjax.workflows.train import run_experiment
+    from carjax.workflows.predict import predict
+    from carjax.workflows.train import run_experiment, train
     from data_pipelines.errors import UserError
 
 __version__ = "0.1.0"
-__all__ = ["UserError", "default_config", "evaluate", "export", "load", "run_experiment"]
+__all__ = ["UserError", "default_config", "evaluate", "export", "load", "predict", "run_experiment", "train"]
 
 _MODULES = {
     "UserError": "data_pipelines.errors",
@@ -20,7 +21,9 @@ _MODULES = {
     "evaluate": "carjax.workflows.evaluate",
     "export": "carjax.workflows.export",
     "load": "carjax.workflows.load",
+    "predict": "carjax.workflows.predict",
     "run_experiment": "carjax.workflows.train",
+    "train": "carjax.workflows.train",
 }
 
 

@@ -8,13 +8,25 @@ from collections.abc import Sequence
 import carjax
 from carjax import allocator, terminal
 
+_DATA = "your own folder, one with VOC, Cityscapes or CamVid, or 'scenes'"
+
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="carjax", description=carjax.__doc__, epilog="To train: python -m experiments.main --config=FILE"
-    )
+    parser = argparse.ArgumentParser(prog="carjax", description=carjax.__doc__)
     parser.add_argument("--version", action="version", version=carjax.__version__)
     commands = parser.add_subparsers(dest="command", required=True)
+
+    train = commands.add_parser(
+        "train",
+        help="train a model with a preset, or resume it",
+        epilog="Any setting can be changed with --config.KEY=VALUE.",
+        allow_abbrev=False,
+    )
+    train.add_argument("data", metavar="DATA", help=_DATA)
+    train.add_argument("--workdir", required=True, metavar="RUN", help="the run's folder")
+    train.add_argument(
+        "--preset", choices=["quick", "best"], default="quick", help="quick (the default) freezes the encoder"
+    )
 
     model = argparse.ArgumentParser(add_help=False)
     model.add_argument("model", metavar="MODEL", help="an exported model, or a run folder, finished or not")
@@ -23,13 +35,17 @@ def _parser() -> argparse.ArgumentParser:
     )
 
     evaluate = commands.add_parser("evaluate", parents=[model], help="score a model on a dataset")
-    evaluate.add_argument("data", metavar="DATA", help="a folder with VOC, Cityscapes or CamVid, or 'scenes'")
+    evaluate.add_argument("data", metavar="DATA", help=_DATA)
     evaluate.add_argument(
         "--split", metavar="NAME", help="default: the split that the dataset's protocol scores"
     )
     evaluate.add_argument("--video", action="store_true", help="add TC, mVC, and mIoU by key-frame distance")
     evaluate.add_argument("--key-interval", type=int, metavar="N", help="in place of a video model's own")
     evaluate.add_argument("--json", action="store_true", help="print the scores as JSON")
+
+    predict = commands.add_parser("predict", parents=[model], help="write masks and overlays for pictures")
+    predict.add_argument("inputs", nargs="+", metavar="INPUT", help="a picture, or a folder of them")
+    predict.add_argument("--out", required=True, metavar="DIR", help="where the masks go")
 
     export = commands.add_parser("export", parents=[model], help="write a run's model to a folder of its own")
     export.add_argument("--out", required=True, metavar="PATH", help="a folder that is new or empty")
@@ -43,16 +59,27 @@ def main() -> None:
 
 
 def run(argv: Sequence[str]) -> None:
-    args = _parser().parse_args(argv)
+    parser = _parser()
+    args, others = parser.parse_known_args(argv)
+    if others and args.command != "train":
+        parser.error(f"unrecognized arguments: {' '.join(others)}")
     with terminal.as_command():
-        if args.command == "export":
-            carjax.export(args.model, args.out, args.step)
-            terminal.say(f"Wrote {args.out}.")
-            return
-        results = carjax.evaluate(
-            args.model, args.data, args.split, args.step, video=args.video, key_interval=args.key_interval
-        )
-        if args.json:
-            print(json.dumps(results))
-        else:
-            terminal.print_scores(results)
+        match args.command:
+            case "train":
+                from carjax.flags import changes_in  # Not before it is needed, so that --help is quick.
+
+                changes = changes_in(others)
+                terminal.print_run(carjax.train(args.data, args.workdir, args.preset, changes), args.workdir)
+            case "evaluate":
+                options = {"video": args.video, "key_interval": args.key_interval}
+                results = carjax.evaluate(args.model, args.data, args.split, args.step, **options)
+                if args.json:
+                    print(json.dumps(results))
+                else:
+                    terminal.print_scores(results)
+            case "predict":
+                masks = carjax.predict(args.model, args.inputs, args.out, args.step)
+                terminal.say(f"Wrote {len(masks):,} {'mask' if len(masks) == 1 else 'masks'} to {args.out}.")
+            case "export":
+                carjax.export(args.model, args.out, args.step)
+                terminal.say(f"Wrote {args.out}.")

@@ -45,7 +45,10 @@ def setting(default: Any, meaning: str, rule: Rule | None = None) -> Any:
 
 @dataclass(frozen=True)
 class DataSettings:
-    name: str = setting("auto", "`voc`, `cityscapes`, `camvid`, the generated `scenes`, or `auto` by layout.")
+    name: str = setting(
+        "auto",
+        "Your own `folder`, `voc`, `cityscapes`, `cityscapes_full`, `camvid`, `scenes`, or `auto` by layout.",
+    )
     root: str = setting("data", "Where the data lies.")
     split: str = setting(
         "default", "What is trained on: the dataset's `default`, a split, or a slice such as `val[:40]`."
@@ -54,6 +57,9 @@ class DataSettings:
         "all", "The masks that may be used: `all`, a count, a share (`1/30`) or a list file."
     )
     fold: int = setting(0, "Seeds the draw of a count or a share.", NOT_NEGATIVE)
+    resize: float = setting(
+        1.0, "Pictures are shrunk by this factor, in training and in prediction.", between(0.01, 1)
+    )
     crop: tuple[int, int] = setting((321, 321), "The training crop.", SIZE)
     scales: tuple[float, float] = setting((0.75, 1.5), "Images are rescaled within this range first.", RANGE)
     max_class_share: float = setting(
@@ -67,13 +73,26 @@ class DataSettings:
 
 @dataclass(frozen=True)
 class ModelSettings:
-    backbone: str = setting("resnet101", "`resnet18`, `resnet50`, `resnet101`, or the demo's `resnet_tiny`.")
+    backbone: str = setting(
+        "resnet101", "`resnet18`, `resnet50`, `resnet101`, `dinov2_small`, `dinov2_base` or `dinov2_large`."
+    )
     weights: str = setting("default", "The backbone's `default`, a Hugging Face name, a file, or `none`.")
     head: str = setting(
-        "deeplabv2", "What turns the backbone's levels into logits.", one_of("deeplabv2", "pspnet")
+        "deeplabv2",
+        "What turns the backbone's levels into logits.",
+        one_of("deeplabv2", "pspnet", "dpt", "light"),
     )
     head_relu: bool = setting(True, "Whether PSPNet's head has ReLUs. TDC's has none.")
-    output_stride: int = setting(8, "Past this stride the backbone dilates instead.", one_of(4, 8, 16))
+    output_stride: int = setting(8, "Past this stride a ResNet dilates instead.", one_of(4, 8, 16))
+    patch_size: int = setting(
+        14, "Pixels along a DINOv2 patch. Below its own 14, it sees a magnified picture.", between(2, 32)
+    )
+    frozen: bool = setting(False, "Whether the backbone keeps its first weights and statistics.")
+    window: int = setting(
+        0,
+        "Larger pictures are predicted in windows of this side. 0 is 64 patches, or none for a ResNet.",
+        Rule("0, or 32 or more", lambda value: value == 0 or value >= 32),
+    )
     aspp_branches: int = setting(2, "How many of the rates 6, 12, 18 and 24 DeepLabv2 sums.", between(1, 4))
     layout: str = setting(
         "auto",
@@ -121,8 +140,8 @@ class OptimizerSettings:
     learning_rate: float = setting(1e-4, "The backbone's.", POSITIVE)
     schedule: str = setting(
         "poly",
-        "In each stage the rate falls as `(1 - t/T)^0.9`, or is a tenth for the first fortieth (`slow_start`) "
-        "or for the second half (`halfway`).",
+        "In each stage the rate falls as `(1 - t/T)^0.9`, or is a tenth for the first fortieth "
+        "(`slow_start`) or for the second half (`halfway`).",
         SCHEDULE,
     )
     final_learning_rate: float = setting(0.0, "Where the rate of every part ends.", NOT_NEGATIVE)
@@ -190,9 +209,29 @@ class TdcSettings:
     )
     teacher: bool = setting(
         False,
-        "Whether a moving average labels the clips, and the student's view is mixed, as `self_training` says.",
+        "Whether a teacher labels the clips and the student's view is mixed, as `self_training` says.",
     )
     initial_scale: float = setting(1.0, "Where the two learned scales of TDC Eq. 10 start.", POSITIVE)
+
+
+@dataclass(frozen=True)
+class UniMatchSettings:
+    threshold: float = setting(0.95, "The confidence from which a pseudo label counts.", between(0, 1))
+    hard_pixels: int = setting(
+        0, "Above 0, the labelled loss is OHEM, with at least this many pixels an image.", NOT_NEGATIVE
+    )
+
+
+@dataclass(frozen=True)
+class CacheSettings:
+    enabled: bool = setting(
+        False, "Whether a frozen DINOv2 encodes a fixed set of views once, for all steps."
+    )
+    view: tuple[int, int] = setting((448, 448), "The size of those views, from which crops are cut.", SIZE)
+    labeled_views: int = setting(
+        96, "How many show labelled pictures, unless there are more of those.", POSITIVE
+    )
+    unlabeled_views: int = setting(192, "How many show unlabelled pictures or frames, at most.", POSITIVE)
 
 
 @dataclass(frozen=True)
@@ -251,7 +290,7 @@ _PATHS = (
 @dataclass(frozen=True)
 class Settings:
     seed: int = setting(0, "Seeds everything but the choice of labelled images.", between(0, 2**31 - 1))
-    method: str = setting("card", "`supervised`, `self_training`, `card` or `tdc`.")
+    method: str = setting("card", "`supervised`, `self_training`, `card`, `tdc`, `unimatch` or `card_tdc`.")
     data: DataSettings = DataSettings()
     model: ModelSettings = ModelSettings()
     train: TrainSettings = TrainSettings()
@@ -259,6 +298,8 @@ class Settings:
     self_training: SelfTrainingSettings = SelfTrainingSettings()
     card: CardSettings = CardSettings()
     tdc: TdcSettings = TdcSettings()
+    unimatch: UniMatchSettings = UniMatchSettings()
+    cache: CacheSettings = CacheSettings()
     video: VideoSettings = VideoSettings()
     eval: EvalSettings = EvalSettings()
     checkpoint: CheckpointSettings = CheckpointSettings()
@@ -287,6 +328,19 @@ class Settings:
 
 def default_config() -> ConfigDict:
     return Settings().to_config()
+
+
+def with_changes(config: ConfigDict, changes: Mapping[str, Any]) -> ConfigDict:
+    """Sets values by their dotted names, in place."""
+    defaults = {name: value for name, value, _ in walk(Settings())}
+    for name, value in changes.items():
+        if name not in defaults:
+            raise UserError(f"There is no setting {name!r}. docs/settings.md lists them.")
+        try:
+            config.update_from_flattened_dict({name: value})
+        except TypeError as error:
+            raise UserError(f"{name} is {value!r}. It must be like {defaults[name]!r}.") from error
+    return config
 
 
 def walk(group: Any, prefix: str = "") -> Iterator[tuple[str, Any, Mapping[str, Any]]]:

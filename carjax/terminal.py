@@ -36,6 +36,14 @@ def percent(value: float | None) -> str:
     return "n/a" if value is None else f"{value:.2f}"
 
 
+def print_run(results: dict[str, Any], workdir: str) -> None:
+    if results["images"]:
+        print_scores(results)
+    else:
+        say("There is no score, since the data has no val/ folder with masks.")
+    say(f"The model, preview.png and report.html are in {workdir}.")
+
+
 def print_scores(results: dict[str, Any]) -> None:
     table = Table("Class")
     table.add_column("IoU", justify="right")

@@ -35,6 +35,10 @@ Streams = Mapping[str, Sequence[Record | Clip]]
 """What training draws its batches from, by name."""
 
 
+class NoClips(UserError):
+    """No training image has another frame near it."""
+
+
 def training_clips(dataset: Dataset, *, frames: int, span: int, max_gap: int) -> Sequence[Clip]:
     """One clip for every training record, labelled or not, in dataset order.
 
@@ -93,13 +97,13 @@ def _around(number: int, run: list[int], frames: int, span: int) -> list[int]:
     return sorted(sorted(near, key=lambda other: abs(other - number))[:frames])
 
 
-def _no_neighbours(dataset: Dataset, videos: list[list[int]], max_gap: int) -> UserError:
+def _no_neighbours(dataset: Dataset, videos: list[list[int]], max_gap: int) -> NoClips:
     gaps = [int(np.diff(numbers).min()) for numbers in videos if len(numbers) > 1]
     cures = [dataset.frames_download] if dataset.frames_download else []
     if gaps:
         cures.append(f"raise data.clip_gap to at least {min(gaps)}")
     cures.append("set data.clip_frames to 1, which learns nothing from motion")
-    return UserError(
+    return NoClips(
         f"No training image of {dataset.name} has another frame of its video within {max_gap} frames "
         "(data.clip_gap), so there are no clips. Do one of these:" + "".join(f"\n  {cure}" for cure in cures)
     )

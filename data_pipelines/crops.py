@@ -1,7 +1,7 @@
 """The geometric augmentation: a random scale, crop and flip. Colour is changed on the device."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import cv2
@@ -22,6 +22,7 @@ class Cropping:
 
     With `max_class_share` below 1, a crop with a mask is redrawn a few times, at the same scale, until no
     class covers that share of its labelled pixels. With `flow`, a history comes with its optical flow.
+    Pictures are `shrunk` by `resize` as they are read.
     """
 
     size: tuple[int, int]
@@ -29,6 +30,22 @@ class Cropping:
     flip: bool = True
     max_class_share: float = 1.0
     flow: bool = False
+    resize: float = 1.0
+
+
+def shrunk(image: Image, factor: float) -> Image:
+    """By averaging, where the bilinear sampling of a crop would alias."""
+    size = [max(1, round(length * factor)) for length in image.shape[1::-1]]
+    return image if factor == 1 else cv2.resize(image, size, interpolation=cv2.INTER_AREA)
+
+
+def decoded(record: Record, factor: float) -> Record:
+    """The record in memory, `shrunk`."""
+    image, mask = record.read()
+    image = shrunk(image, factor)
+    if mask is not None and factor < 1:
+        mask = cv2.resize(mask, image.shape[1::-1], interpolation=cv2.INTER_NEAREST_EXACT)
+    return replace(record, read_image=lambda: image, read_mask=None if mask is None else lambda: mask)
 
 
 def blank_crop(cropping: Cropping) -> Example:

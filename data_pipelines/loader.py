@@ -7,7 +7,6 @@ import sys
 import threading
 from collections.abc import Generator, Sequence
 from contextlib import closing
-from dataclasses import replace
 from statistics import mode
 from typing import TypeVar
 
@@ -19,6 +18,7 @@ from data_pipelines.crops import (
     Cropping,
     Example,
     blank_crop,
+    decoded,
     random_clip_crop,
     random_crop,
     random_history_crop,
@@ -75,7 +75,9 @@ def fixed_batches(
 
     def crop(index: int) -> Example:
         try:
-            return random_crop(spread[index % len(spread)], np.random.default_rng(index), cropping)
+            return random_crop(
+                decoded(spread[index % len(spread)], cropping.resize), np.random.default_rng(index), cropping
+            )
         except UserError:
             return blank_crop(cropping) | {"mask": np.full(cropping.size, IGNORE, np.uint8)}
 
@@ -91,17 +93,22 @@ def prefetch(dataset: "grain.MapDataset[T]") -> Generator[T, None, None]:
         yield from elements
 
 
+def stream_seeds(seed: int, name: str) -> list[int]:
+    """One for the stream's order, and one for its crops."""
+    return np.frombuffer(hashlib.sha256(f"{seed}/{name}".encode()).digest(), "<u4")[:2].tolist()
+
+
 def _endless_crops(
     name: str, records: Sequence[Record | Clip], cropping: Cropping, seed: int
 ) -> grain.MapDataset:
     if not records:
         raise UserError(f"There are no {name} images to train on. Change data.labeled, or the method.")
-    order_seed, crop_seed = np.frombuffer(hashlib.sha256(f"{seed}/{name}".encode()).digest(), "<u4")[:2]
+    order_seed, crop_seed = stream_seeds(seed, name)
     return (
         grain.MapDataset.source(records)
-        .shuffle(seed=int(order_seed))
+        .shuffle(seed=order_seed)
         .repeat()
-        .random_map(_Cropper(cropping), seed=int(crop_seed))
+        .random_map(_Cropper(cropping), seed=crop_seed)
     )
 
 
@@ -154,15 +161,14 @@ class _Cropper:
                 logging.getLogger(__name__).warning("Skipping an unlabelled picture: %s", problem)
 
     def _decode(self, record: Record) -> Record:
-        image, mask = record.read()
-        decoded = replace(record, read_image=lambda: image, read_mask=None if mask is None else lambda: mask)
-        size = image.nbytes + (0 if mask is None else mask.nbytes)
+        in_memory = decoded(record, self._cropping.resize)
+        size = sum(x.nbytes for x in in_memory.read() if x is not None)
         # Nothing is evicted: every epoch visits every record once, so no choice would hit more often.
         with self._lock:
             if size <= self._free_bytes and _key(record) not in self._decoded:
-                self._decoded[_key(record)] = decoded
+                self._decoded[_key(record)] = in_memory
                 self._free_bytes -= size
-        return decoded
+        return in_memory
 
 
 def _key(record: Record) -> tuple[str, bool]:

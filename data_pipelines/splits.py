@@ -34,7 +34,7 @@ def select(splits: Mapping[str, tuple[Record, ...]], split: str, setting: str) -
         raise UserError(
             f"{setting} is {split!r}. It must be one of {', '.join(splits)}, or a slice such as val[:40]."
         )
-    records = splits[match[1]][slice(*(end and int(end) for end in match.groups()[1:]))]
+    records = splits[match[1]][slice(*(int(end) if end else None for end in match.groups()[1:]))]
     if not records:
         raise UserError(f"{setting} is {split}, which has no images. Choose another.")
     return records
@@ -101,7 +101,10 @@ def _listed(labeled: str, names: Sequence[str], dataset: Dataset) -> set[str]:
     known = {alias: name for alias, name in dataset.aliases.items() if name in known} | known
     # A line is a record's name, or starts with the picture's path, written with either kind of slash.
     listed = {
-        line: known.get(line) or known.get(PureWindowsPath(line.split()[0]).stem) for line in read_lines(path)
+        line: known.get(line)
+        or known.get(line.rpartition(".")[0])
+        or known.get(PureWindowsPath(line.split()[0]).stem)
+        for line in read_lines(path)
     }
     if not listed:
         raise UserError(

@@ -8,6 +8,7 @@ from ml_collections import ConfigDict, config_flags
 
 import carjax
 from carjax import allocator, terminal
+from carjax.flags import plain_errors, refuse_extra
 
 USAGE = """Usage: python -m experiments.main --config=FILE [--workdir=RUN] [--config.KEY=VALUE ...]
 Configs are in experiments/, and docs/settings.md lists the keys. RUN is runs/CONFIG_NAME by default.
@@ -18,28 +19,15 @@ WORKDIR = flags.DEFINE_string("workdir", None, "The run's folder.")
 
 
 def parse_flags() -> tuple[ConfigDict, str]:
-    try:
-        _, *extra = flags.FLAGS(sys.argv)
+    with plain_errors(USAGE):
+        refuse_extra(flags.FLAGS(sys.argv)[1:])
         # A file that is missing raises only when its config is first used.
         config = CONFIG.value if CONFIG.value is None else CONFIG.value.lock()
-    except Exception as error:  # A config file is code, and ml_collections passes on whatever it raises.
-        raise carjax.UserError(f"{_cause(error)}\n{USAGE}") from error
-    if extra:
-        raise carjax.UserError(f"{extra[0]!r} belongs to no flag. Write each as --NAME=VALUE.\n{USAGE}")
     if config is None:
         raise carjax.UserError(USAGE)
     file, _, variant = config_flags.get_config_filename(flags.FLAGS["config"]).partition(":")
     name = "_".join(filter(None, [Path(file).stem, Path(variant).name]))
     return config, WORKDIR.value or f"runs/{name}"
-
-
-def _cause(error: Exception) -> str:
-    """The error's text, without a traceback or the attempts to open a file that ml_collections adds."""
-    text = str(error)
-    if error.args and isinstance(error.args[0], KeyError):
-        return "There is no setting " + error.args[0].args[0].replace("\n", ". ")
-    is_long = "Traceback" in text or "Attempted" in text
-    return "--config: " + (text.strip().splitlines()[-1].strip() if is_long else text)
 
 
 def main() -> None:
@@ -48,8 +36,7 @@ def main() -> None:
         return
     with terminal.as_command():
         config, workdir = parse_flags()
-        terminal.print_scores(carjax.run_experiment(config, workdir))
-        terminal.say(f"The model, preview.png and report.html are in {workdir}.")
+        terminal.print_run(carjax.run_experiment(config, workdir), workdir)
 
 
 if __name__ == "__main__":

@@ -16,6 +16,17 @@ class Description:
     resolution: str
     """Of the pictures that it was trained on: `full`, or `half` the size of the dataset's files."""
     precision: str
+    resize: float = 1.0
+    """Pictures are shrunk by this factor before the network sees them."""
+    window: int | None = None
+    """The side of the largest square that it then sees at once."""
+    white_level: int | None = None
+    """Of 16-bit pictures."""
+
+    @property
+    def segmenter(self) -> Architecture:
+        """The network, or a video model's for key frames."""
+        return self.architecture if isinstance(self.architecture, Architecture) else self.architecture.key
 
     def to_json(self) -> dict[str, Any]:
         return _network_to_json(self.architecture) | {
@@ -24,17 +35,21 @@ class Description:
             "dataset": self.dataset,
             "resolution": self.resolution,
             "precision": self.precision,
+            "values": self.classes.values,
+            "input": {"resize": self.resize, "window": self.window, "white_level": self.white_level},
         }
 
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> "Description":
-        classes = Classes(tuple(content["classes"]), tuple(map(tuple, content["colors"])))
+        values = tuple(content.get("values") or ()) or None
+        classes = Classes(tuple(content["classes"]), tuple(map(tuple, content["colors"])), values)
         return cls(
             _network_from_json(content),
             classes,
             content["dataset"],
             content["resolution"],
             content["precision"],
+            **content.get("input", {}),
         )
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array
 
 from carjax.inference.description import Description
-from carjax.inference.model import Model, Picture, as_image, frames_in, network_blueprint, padded
+from carjax.inference.model import Model, Picture, frames_in, network_blueprint
 from carjax.networks.propagation import PROPAGATORS, Carried, VideoArchitecture
 from carjax.networks.variables import Variables
 from data_pipelines.dataset import Mask
@@ -33,10 +33,10 @@ class VideoModel(Model):
         start, advance = _jitted(self.description)
         hops, needs_flow = PROPAGATORS[self.architecture.kind].hops, self.architecture.flow == "dis"
         shape, distances = (), count()
-        for image in map(as_image, frames):
+        for image in map(self.as_image, frames):
             if image.shape != shape:
                 shape, distances = image.shape, count()
-            frame = padded(image)
+            frame = self._padded(image)
             if next(distances) % self.architecture.key_interval == 0:
                 reference, (carried, masks) = frame, start(self.variables, frame[None])
             else:

@@ -17,8 +17,8 @@ def consistency(
     """`tc`, `mvc8` and `mvc16` of runs of consecutive frames, each frame as (picture, truth, prediction).
 
     TC (Liu et al., 2020) warps each prediction back to the frame before, and takes the mean IoU between the
-    two. mVC (Miao et al., 2021) takes each window of frames that all have masks, and of the pixels whose truth
-    stays the same, the share whose prediction does too. A score with nothing to read is None.
+    two. mVC (Miao et al., 2021) takes each window of frames that all have masks, and of the pixels whose
+    truth stays the same, the share whose prediction does too. A score with nothing to read is None.
     """
     confusion = np.zeros((classes, classes), np.int64)
     shares: dict[int, list[float]] = {window: [] for window in WINDOWS}

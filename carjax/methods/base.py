@@ -14,7 +14,8 @@ from carjax.networks.segmenter import Segmentation, Segmenter
 Crops: TypeAlias = dict[str, Array]
 """`image`, uint8 `[b, h, w, 3]`; `valid`, false on padding; and for labelled crops `mask`, `[b, h, w]`.
 
-Clips have an axis of frames after `b`.
+Clips have an axis of frames after `b`. With cached features, `image` is `Encoded`, so a method changes it
+only through `carjax.ops.views`.
 """
 
 Batch: TypeAlias = dict[str, Crops]
@@ -46,9 +47,9 @@ class Context:
     def student(self) -> Segmenter:
         return self.networks["segmenter"]
 
-    def segment(self, images: Array) -> Segmentation:
+    def segment(self, images: Array, perturb: Callable[[Array], Array] | None = None) -> Segmentation:
         """One training pass of the student."""
-        return self.student(images, train=True, rngs=self.rngs)
+        return self.student(images, train=True, rngs=self.rngs, perturb=perturb)
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,7 @@ class Stage:
     Attributes:
         streams: The crops that the loss needs: any of `labeled`, `unlabeled`, `clips` and `histories`.
         teacher_decay: If given, the stage keeps a teacher, which is then the model that it delivers.
+            It may be a function of the step.
         pseudo_labels: Named label maps for unlabelled crops, to be scored against hidden masks.
         trained: A pattern that the paths of the weights to train start with. The others are frozen.
         optimizer: In place of the run's.
@@ -67,13 +69,16 @@ class Stage:
     steps: int
     streams: tuple[str, ...]
     loss: Callable[[Context, Batch], Loss]
-    teacher_decay: float | None = None
+    teacher_decay: float | Callable[[Array], Array] | None = None
     pseudo_labels: Callable[[Context, Crops], dict[str, Array]] | None = None
     trained: str = ""
     optimizer: OptimizerSettings | None = None
 
 
 class Method(ABC):
+    clips_are_optional = False
+    """Whether a dataset without video sets `data.clip_frames` to 1, rather than being refused."""
+
     def __init__(self, settings: Settings, classes: int):
         self.settings, self.classes = settings, classes
 

@@ -34,6 +34,14 @@ class Denoised(NamedTuple):
     """Q, the pixels above their class's high threshold."""
     teacher: Segmentation
 
+    @property
+    def reliable_labels(self) -> Array:
+        return jnp.where(self.reliable, self.labels, IGNORE)
+
+    @property
+    def corrected_share(self) -> Array:
+        return jnp.mean(self.corrected != self.labels)
+
 
 class Card(SelfTraining):
     def networks(self, new_segmenter: Callable[[], Segmenter], rngs: nnx.Rngs) -> dict[str, nnx.Module]:
@@ -61,10 +69,10 @@ class Card(SelfTraining):
 
     def self_training_loss(self, context: Context, batch: Batch) -> Loss:
         """Eq. 17."""
-        labels, corrected, reliable, _ = self.denoise(context, batch["unlabeled"])
-        lessons = self.lessons(context, batch, corrected, jnp.where(reliable, labels, IGNORE))
+        denoised = self.denoise(context, batch["unlabeled"])
+        lessons = self.lessons(context, batch, denoised.corrected, denoised.reliable_labels)
         loss, metrics = self.student_loss(context, self.study(context, lessons), lessons)
-        return loss, metrics | {"corrected_share": jnp.mean(corrected != labels)}
+        return loss, metrics | {"corrected_share": denoised.corrected_share}
 
     def pseudo_labels(self, context: Context, crops: Crops) -> dict[str, Array]:
         labels, corrected, *_ = self.denoise(context, crops)

@@ -1,6 +1,7 @@
 """Labels only: the baseline, and the warm-up of the other methods."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -10,7 +11,7 @@ from jaxtyping import Array
 
 from carjax.methods.base import Batch, Context, Crops, Loss, Method, Stage
 from carjax.ops.losses import balancing_weights, cross_entropy
-from carjax.ops.views import jitter_colors
+from carjax.ops.views import jitter_colors, on_pixels
 from data_pipelines.errors import UserError
 
 
@@ -47,7 +48,8 @@ class Supervised(Method):
         return loss, {"supervised_loss": loss}
 
     def student_view(self, context: Context, crops: Crops) -> Array:
-        return jitter_colors(context.rngs.color(), crops["image"], self.settings.data.color_jitter)
+        jitter = partial(jitter_colors, context.rngs.color(), strength=self.settings.data.color_jitter)
+        return on_pixels(jitter, crops["image"])
 
     def labeled_loss(self, context: Context, logits: Array, masks: Array) -> Array:
         """CARD Eq. 13, with classes weighted by how rare they are in the masks seen so far."""

@@ -4,6 +4,7 @@ Where the authors' code differs from the paper, this follows the code. `docs/tdc
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -17,6 +18,7 @@ from carjax.methods.supervised import Supervised
 from carjax.networks.segmenter import Segmenter
 from carjax.ops.color import distort_colors
 from carjax.ops.prototypes import prototype_loss
+from carjax.ops.views import on_pixels
 from data_pipelines.dataset import IGNORE
 
 _NEIGHBOURS = {"none": (), "previous": (-1,), "both": (-1, 1)}
@@ -56,7 +58,7 @@ class Tdc(SelfTraining):
         return self.after_warm_up("TDC", "clips", self.taught_loss, teacher_decay=decay)
 
     def strong_view(self, context: Context, crops: Crops) -> Array:
-        return distort_colors(context.rngs.color(), crops["image"])
+        return on_pixels(partial(distort_colors, context.rngs.color()), crops["image"])
 
     def published_loss(self, context: Context, batch: Batch) -> Loss:
         """Eq. 3 to 8, in three passes. Gradients reach the weak one through the context prototypes."""
@@ -69,7 +71,7 @@ class Tdc(SelfTraining):
         return self.settings.train.labeled_weight * labeled + loss, metrics | more
 
     def taught_loss(self, context: Context, batch: Batch) -> Loss:
-        """The teacher sees the weak view, and the student a mixed one, in one pass with the labelled crops."""
+        """The teacher sees the weak view. The student sees a mixed one, along with the labelled crops."""
         weak, labels = self.ask_teacher(context, unlabeled_crops(batch))
         lessons = self.lessons(context, batch, labels, reliable_labels=labels)
         output = self.study(context, lessons)

@@ -18,13 +18,13 @@ class DeepLabHead(nnx.Module):
     ):
         self.grid, self.width, init = grids[-1], widths[-1], jax.nn.initializers.normal(0.01)
         # A branch reaches as far in pixels at every output stride.
-        rates = [rate * 8 // self.grid.stride for rate in _RATES_AT_STRIDE_8[:branches]]
+        rates = [int(rate * 8 // self.grid.stride) for rate in _RATES_AT_STRIDE_8[:branches]]
         self.branches = nnx.List(
             [Conv(widths[-1], classes, 3, dilation=rate, bias=True, init=init, rngs=rngs) for rate in rates]
         )
 
     def __call__(
-        self, levels: tuple[Array, ...], *, train: bool, rngs: nnx.Rngs | None
+        self, levels: tuple[Array, ...], images: Array, *, train: bool, rngs: nnx.Rngs | None
     ) -> tuple[Array, Array]:
         """Returns features and logits."""
         first, *others = (branch(levels[-1]) for branch in self.branches)

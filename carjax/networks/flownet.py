@@ -24,7 +24,7 @@ _OUTPUT_GAIN = 5
 
 class Motion(NamedTuple):
     flow: Float[Array, "b h w 2"]
-    """From the current frame to the earlier one, as (x, y), at a quarter of the resolution and in its cells."""
+    """From the current frame to the earlier one, as (x, y), in the cells of a grid at stride 4."""
     features: Float[Array, "b h w d"]
     """What DFF predicts its scales from."""
 

@@ -10,6 +10,7 @@ from flax import nnx
 from jaxtyping import Array
 
 from carjax.ops.convolution import convolve, convolve_transposed
+from carjax.ops.matmul import matmul
 from carjax.ops.normalization import batch_normalize, normalize
 
 _HE_NORMAL = jax.nn.initializers.variance_scaling(2.0, "fan_out", "normal")
@@ -55,6 +56,27 @@ class TransposedConv(nnx.Module):
     def __call__(self, x: Array) -> Array:
         y = convolve_transposed(x, self.kernel[...], stride=self.stride)
         return y if self.bias is None else y + self.bias[...]
+
+
+class Linear(nnx.Module):
+    """With a float32 result."""
+
+    def __init__(self, inputs: int, outputs: int, *, rngs: nnx.Rngs):
+        self.kernel = nnx.Param(0.02 * jax.random.normal(rngs.params(), (inputs, outputs)))
+        self.bias = nnx.Param(jnp.zeros(outputs))
+
+    def __call__(self, x: Array) -> Array:
+        return (matmul(x.reshape(-1, x.shape[-1]), self.kernel[...]) + self.bias[...]).reshape(
+            *x.shape[:-1], -1
+        )
+
+
+class LayerNorm(nnx.Module):
+    def __init__(self, width: int):
+        self.scale, self.bias = nnx.Param(jnp.ones(width)), nnx.Param(jnp.zeros(width))
+
+    def __call__(self, x: Array) -> Array:
+        return jax.nn.standardize(x, epsilon=1e-6, algorithm="stable") * self.scale[...] + self.bias[...]
 
 
 class BatchNorm(nnx.Module):

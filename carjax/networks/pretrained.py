@@ -6,7 +6,7 @@ from carjax.config import ModelSettings, choose
 from carjax.networks.segmenter import BACKBONES, PREPROCESSING, Architecture, Segmenter
 from carjax.networks.variables import Blueprint
 from carjax.networks.weight_files import Tensors, read_tensors
-from carjax.networks.weight_import import import_flownet, import_weights, layout_of
+from carjax.networks.weight_import import import_dinov2, import_flownet, import_weights, layout_of
 
 
 def load_pretrained(settings: ModelSettings, classes: int) -> tuple[Architecture, Tensors]:
@@ -23,6 +23,8 @@ def load_pretrained(settings: ModelSettings, classes: int) -> tuple[Architecture
         head_relu=settings.head_relu,
         output_stride=settings.output_stride,
         layout=layout if settings.layout == "auto" else settings.layout,
+        patch_size=settings.patch_size,
+        frozen=settings.frozen,
         aspp_branches=settings.aspp_branches,
         preprocessing=PREPROCESSING[
             preprocessing if settings.preprocessing == "auto" else settings.preprocessing
@@ -31,7 +33,9 @@ def load_pretrained(settings: ModelSettings, classes: int) -> tuple[Architecture
     if tensors is None:
         return architecture, {}
     shapes = Blueprint(lambda rngs: Segmenter(architecture, rngs=rngs)).shapes
-    return architecture, import_weights(tensors, shapes, source)
+    return architecture, (import_dinov2 if architecture.is_transformer else import_weights)(
+        tensors, shapes, source
+    )
 
 
 def load_flow(source: str) -> Tensors:

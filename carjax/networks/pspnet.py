@@ -29,7 +29,7 @@ class PSPHead(nnx.Module):
         )
 
     def __call__(
-        self, levels: tuple[Array, ...], *, train: bool, rngs: nnx.Rngs | None
+        self, levels: tuple[Array, ...], images: Array, *, train: bool, rngs: nnx.Rngs | None
     ) -> tuple[Array, Array]:
         """Returns features, taken before the dropout, and logits."""
         x = levels[-1]

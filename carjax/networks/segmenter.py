@@ -1,7 +1,9 @@
 """The segmenter: preprocessing, a backbone and a head, built from a description that a model file stores."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from flax import nnx
@@ -9,12 +11,16 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Real
 
 from carjax.networks.deeplab import DeepLabHead
+from carjax.networks.dinov2 import PATCH, DINOv2, Size
+from carjax.networks.dpt import DPTHead
+from carjax.networks.light_head import LightHead
 from carjax.networks.pspnet import PSPHead
 from carjax.networks.resnet import Depth, ResNet
+from carjax.ops.views import Encoded
 
 
 class Backbone(NamedTuple):
-    depth: Depth
+    size: Depth | Size
     default_weights: str
 
 
@@ -23,6 +29,10 @@ BACKBONES = {
     "resnet18": Backbone(Depth((2, 2, 2, 2), bottleneck=False), "timm/resnet18.tv_in1k"),
     "resnet50": Backbone(Depth((3, 4, 6, 3), bottleneck=True), "timm/resnet50.tv_in1k"),
     "resnet101": Backbone(Depth((3, 4, 23, 3), bottleneck=True), "timm/resnet101.tv_in1k"),
+    "dinov2_tiny": Backbone(Size(64, (0, 1, 2, 3)), "none"),
+    "dinov2_small": Backbone(Size(384, (2, 5, 8, 11)), "facebook/dinov2-small"),
+    "dinov2_base": Backbone(Size(768, (2, 5, 8, 11)), "facebook/dinov2-base"),
+    "dinov2_large": Backbone(Size(1024, (4, 11, 17, 23)), "facebook/dinov2-large"),
 }
 
 
@@ -54,6 +64,12 @@ class Architecture:
     aspp_branches: int = 2
     head_relu: bool = True
     preprocessing: Preprocessing = PREPROCESSING["imagenet"]
+    patch_size: int = PATCH
+    frozen: bool = False
+
+    @property
+    def is_transformer(self) -> bool:
+        return isinstance(BACKBONES[self.backbone].size, Size)
 
     def build(self, *, dtype: DTypeLike = jnp.float32, rngs: nnx.Rngs) -> "Segmenter":
         return Segmenter(self, dtype=dtype, rngs=rngs)
@@ -77,28 +93,46 @@ class Segmenter(nnx.Module):
 
     def __init__(self, architecture: Architecture, *, dtype: DTypeLike = jnp.float32, rngs: nnx.Rngs):
         self.preprocessing, self.dtype = architecture.preprocessing, dtype
-        self.backbone = ResNet(
-            BACKBONES[architecture.backbone].depth,
-            output_stride=architecture.output_stride,
-            layout=architecture.layout,
-            rngs=rngs,
+        self.frozen, size = architecture.frozen, BACKBONES[architecture.backbone].size
+        self.backbone = (
+            DINOv2(size, patch_size=architecture.patch_size, rngs=rngs)
+            if isinstance(size, Size)
+            else ResNet(size, output_stride=architecture.output_stride, layout=architecture.layout, rngs=rngs)
         )
         self.level_widths, self.level_grids = self.backbone.widths, self.backbone.grids
-        inputs = self.level_widths, self.level_grids, architecture.classes
-        self.head = (
-            PSPHead(*inputs, relu=architecture.head_relu, rngs=rngs)
-            if architecture.head == "pspnet"
-            else DeepLabHead(*inputs, branches=architecture.aspp_branches, rngs=rngs)
+        heads: dict[str, Callable[..., Any]] = {
+            "deeplabv2": partial(DeepLabHead, branches=architecture.aspp_branches),
+            "pspnet": partial(PSPHead, relu=architecture.head_relu),
+            "dpt": DPTHead,
+            "light": LightHead,
+        }
+        self.head = heads[architecture.head](
+            self.level_widths, self.level_grids, architecture.classes, rngs=rngs
         )
         self.grid, self.feature_width = self.head.grid, self.head.width
 
     def __call__(
-        self, images: Real[Array, "b H W 3"], *, train: bool, rngs: nnx.Rngs | None = None
+        self,
+        images: Real[Array, "b H W 3"] | Encoded,
+        *,
+        train: bool,
+        rngs: nnx.Rngs | None = None,
+        perturb: Callable[[Array], Array] | None = None,
     ) -> Segmentation:
-        """A head with dropout needs `rngs` in order to train."""
-        levels = self.backbone(self.preprocess(images).astype(self.dtype), train=train)
-        features, logits = self.head(levels, train=train, rngs=rngs)
-        return Segmentation(levels, features, logits, self.grid.upsample(logits, images.shape[1:3]))
+        """A head with dropout needs `rngs` in order to train. `perturb` changes each level for the head."""
+        x = self.preprocess(images.pixels if isinstance(images, Encoded) else images).astype(self.dtype)
+        if isinstance(images, Encoded):
+            levels = tuple(jnp.split(images.tokens.astype(self.dtype), len(self.level_widths), -1))
+        else:
+            levels = self.backbone(x, train=train and not self.frozen)
+        features, logits = self.head(
+            tuple(map(perturb, levels)) if perturb else levels, x, train=train, rngs=rngs
+        )
+        return Segmentation(levels, features, logits, self.grid.upsample(logits, x.shape[1:3]))
+
+    def encode(self, images: Real[Array, "b H W 3"]) -> Encoded:
+        """For a backbone whose levels share one grid and one width."""
+        return Encoded(images, jnp.concatenate(self(images, train=False).levels, -1))
 
     def predict(self, images: Real[Array, "b H W 3"]) -> Float[Array, "b H W classes"]:
         return self(images, train=False).pixel_logits

@@ -1,8 +1,9 @@
-"""Matching PyTorch checkpoints to our networks: torchvision's, timm's, MIT's, Hung et al.'s and IFR's."""
+"""Matching PyTorch checkpoints to our networks."""
 
 import logging
 import re
 from collections.abc import Mapping
+from functools import reduce
 
 import numpy as np
 
@@ -31,6 +32,21 @@ _VARIABLES = {
     "var": "running_var",
 }
 _HEAD = "layer5.conv2d_list"
+# From our paths to the names in Hugging Face's DINOv2, in order.
+_DINOV2 = {
+    "^backbone/": "",
+    "^embed/": "embeddings.patch_embeddings.projection/",
+    "^class_token": "embeddings.cls_token",
+    "^positions": "embeddings.position_embeddings",
+    "^norm/": "layernorm/",
+    "^blocks/": "encoder.layer/",
+    "/(query|key|value)/": r"/attention.attention.\1/",
+    "/output/": "/attention.output.dense/",
+    r"/(fc\d)/": r"/mlp.\1/",
+    r"/(layer_scale\d)": r"/\1.lambda1",
+    "/(kernel|scale)$": "/weight",
+    "/": ".",
+}
 
 
 def layout_of(tensors: Tensors) -> str:
@@ -60,21 +76,44 @@ def import_weights(tensors: Tensors, shapes: Variables, source: str) -> Tensors:
         wanted = {path: shape for path, shape in wanted.items() if path.startswith("backbone/")}
     names = {path: pytorch_name(path) for path in wanted}
     found = {path: _channels_last(tensors[name]) for path, name in names.items() if name in tensors}
-    backbone = {name for name in tensors if re.match(r"layer[1-4]\..*weight$", name)}
+    theirs = {name for name in tensors if re.match(r"layer[1-4]\..*weight$", name)}
+    _check_fit(found, wanted, names, theirs, source, "torchvision or timm")
+    return found
+
+
+def import_dinov2(tensors: Tensors, shapes: Variables, source: str) -> Tensors:
+    """The backbone's variables by path."""
+    wanted = {path: x.shape for path, x in shapes.params.items() if path.startswith("backbone/")}
+    names = {path: reduce(lambda name, rule: re.sub(*rule, name), _DINOV2.items(), path) for path in wanted}
+    found = {
+        path: np.ascontiguousarray(x.reshape(len(x), -1).T if path.endswith("kernel") else x, np.float32)
+        for path, name in names.items()
+        if (x := tensors.get(name)) is not None
+    }
+    theirs = {name for name in tensors if name.startswith(("encoder.", "embeddings.register"))}
+    _check_fit(found, wanted, names, theirs, source, "transformers")
+    return found
+
+
+def _check_fit(
+    found: Tensors,
+    wanted: Mapping[str, tuple[int, ...]],
+    names: Mapping[str, str],
+    theirs: set[str],
+    source: str,
+    library: str,
+) -> None:
+    """`names` gives the checkpoint's name for each path, and all of `theirs` must be used."""
     problems = {
         "missing": [name for path, name in names.items() if path not in found],
         "misshapen": [names[path] for path, x in found.items() if x.shape != wanted[path]],
-        "left over": sorted(backbone - set(names.values())),
+        "left over": sorted(theirs - set(names.values())),
     }
-    if any(problems.values()):
-        details = "; ".join(
-            f"{kind}: {some_of(listed, limit=3)}" for kind, listed in problems.items() if listed
-        )
+    if details := [f"{kind}: {some_of(listed, limit=3)}" for kind, listed in problems.items() if listed]:
         raise UserError(
-            f"The tensors of {source} (model.weights) do not fit model.backbone ({details}). "
-            "Give weights of that backbone, named as in torchvision or timm."
+            f"The tensors of {source} (model.weights) do not fit model.backbone ({'; '.join(details)}). "
+            f"Give weights of that backbone, named as in {library}."
         )
-    return found
 
 
 def import_flownet(tensors: Tensors, source: str) -> Tensors:

@@ -1,4 +1,4 @@
-"""Single-head attention whose memory grows linearly with the number of pixels, forward and backward."""
+"""Attention whose memory grows linearly with the number of pixels, forward and backward."""
 
 from functools import partial
 
@@ -35,3 +35,21 @@ def attend(
         return matmul(weights.astype(values.dtype), values) / weights.sum(-1, keepdims=True)
 
     return map_row_blocks(attend_rows, queries, block_rows=block_rows)
+
+
+def attend_heads(
+    queries: Float[Array, "b n heads d"],
+    keys: Float[Array, "b n heads d"],
+    values: Float[Array, "b n heads d"],
+) -> Float[Array, "b n heads d"]:
+    """Scaled dot-product attention in the precision of its inputs: fused by cuDNN on a GPU, in bfloat16."""
+    if jax.default_backend() == "gpu" and queries.dtype == jnp.bfloat16:
+        return jax.nn.dot_product_attention(queries, keys, values, implementation="cudnn")
+
+    def attend_head(head: list[Array]) -> Array:
+        return attend(*head, scale=queries.shape[-1] ** -0.5).astype(queries.dtype)
+
+    # One head at a time keeps a block of logits in a CPU's cache.
+    together = None if jax.default_backend() == "cpu" else queries.shape[2]
+    heads = [jnp.moveaxis(x, 2, 0) for x in (queries, keys, values)]
+    return jnp.moveaxis(jax.lax.map(attend_head, heads, batch_size=together), 0, 2)

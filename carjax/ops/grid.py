@@ -16,7 +16,7 @@ class Grid:
     rule, it holds at every size, so a model trained on crops lines up on whole or padded images.
     """
 
-    stride: int
+    stride: float
     origin: float = 0.0
 
     def upsample(self, cells: Float[Array, "b h w c"], size: tuple[int, ...]) -> Float[Array, "b H W c"]:
@@ -29,12 +29,8 @@ class Grid:
         """Interpolates bilinearly at the cells of another grid. The outer cells extend past the edges."""
         if onto == self and shape == cells.shape[1:3]:
             return cells
-        rows, columns = (
-            self._weights(count, onto._centres(new_count))
-            for count, new_count in zip(cells.shape[1:3], shape, strict=True)
-        )
-        wide = jnp.einsum("Ww,bhwc->bhWc", columns, cells, precision=lax.Precision.HIGHEST)
-        return jnp.einsum("Hh,bhWc->bHWc", rows, wide, precision=lax.Precision.HIGHEST)
+        positions = ((onto._centres(count) - self.origin) / self.stride for count in shape)
+        return _interpolate(cells, *positions)
 
     def sample(
         self, pixels: Shaped[Array, "b H W ..."], shape: tuple[int, ...]
@@ -47,6 +43,22 @@ class Grid:
     def _centres(self, count: int) -> np.ndarray:
         return self.origin + self.stride * np.arange(count)
 
-    def _weights(self, count: int, pixels: np.ndarray) -> Float[np.ndarray, "pixels count"]:
-        position = np.clip((pixels - self.origin) / self.stride, 0, count - 1)
-        return np.maximum(1 - np.abs(position[:, None] - np.arange(count)), 0).astype(np.float32)
+
+def resize_aligned(cells: Float[Array, "b h w c"], shape: tuple[int, ...]) -> Float[Array, "b H W c"]:
+    """PyTorch's bilinear resize with `align_corners=True`."""
+    return _interpolate(
+        cells, *(np.linspace(0, old - 1, new) for old, new in zip(cells.shape[1:3], shape, strict=True))
+    )
+
+
+def _interpolate(cells: Array, rows: np.ndarray, columns: np.ndarray) -> Array:
+    """Bilinearly, at these positions in cells."""
+
+    def weights(positions: np.ndarray, count: int) -> np.ndarray:
+        distances = np.abs(np.clip(positions, 0, count - 1)[:, None] - np.arange(count))
+        return np.maximum(1 - distances, 0).astype(np.float32)
+
+    wide = jnp.einsum(
+        "Ww,bhwc->bhWc", weights(columns, cells.shape[2]), cells, precision=lax.Precision.HIGHEST
+    )
+    return jnp.einsum("Hh,bhWc->bHWc", weights(rows, cells.shape[1]), wide, precision=lax.Precision.HIGHEST)

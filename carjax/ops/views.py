@@ -1,13 +1,27 @@
 """Strong views, made on the device. Images are RGB with values from 0 to 255."""
 
-from collections.abc import Sequence
-from typing import TypeVar
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Integer, PRNGKeyArray, Real
 
 Tree = TypeVar("Tree")
+
+_BOX_DRAWS = 128
+
+
+class Encoded(NamedTuple):
+    """Images with a frozen encoder's levels, side by side. It goes wherever a batch of images does."""
+
+    pixels: Real[Array, "b H W 3"]
+    tokens: Float[Array, "b h w d"]
+
+
+def on_pixels(change: Callable[[Array], Array], images: Tree) -> Tree:
+    """Changes images. Of `Encoded` ones, only what a head sees of the pixels can change."""
+    return images._replace(pixels=change(images.pixels)) if isinstance(images, Encoded) else change(images)  # type: ignore[return-value, arg-type]
 
 
 def jitter_colors(
@@ -30,16 +44,38 @@ def jitter_colors(
 
 def random_boxes(key: PRNGKeyArray, shape: tuple[int, ...]) -> Bool[Array, "b h w"]:
     """CutMix (Yun et al., 2019): in each image, a box over 20% to 50% of it, with sides within 2:1."""
-    batch, *size = shape
-    area, aspect, top, left = jax.random.uniform(key, (4, batch, 1))
+    area, aspect, top, left = jax.random.uniform(key, (4, shape[0], 1))
     area, aspect = 0.2 + 0.3 * area, 2 ** (2 * aspect - 1)
+    height, width = jnp.sqrt(area * aspect), jnp.sqrt(area / aspect)
+    return _boxes(shape, top * (1 - height), left * (1 - width), height, width)
 
-    def span(length: int, share: Array, position: Array) -> Array:
-        centres, start = (jnp.arange(length) + 0.5) / length, position * (1 - share)
+
+def unimatch_boxes(key: PRNGKeyArray, shape: tuple[int, ...]) -> Bool[Array, "b h w"]:
+    """In half of the images, a box over 2% to 40%. Its aspect and corner are redrawn until it fits."""
+    area, coin, aspect, top, left = jax.random.uniform(key, (5, shape[0], _BOX_DRAWS))
+    area, aspect = 0.02 + 0.38 * area[:, :1], 0.3 + (1 / 0.3 - 0.3) * aspect
+    height, width = jnp.sqrt(area * aspect), jnp.sqrt(area / aspect)
+    first_fit = jnp.argmax((top + height <= 1) & (left + width <= 1), 1, keepdims=True)
+    box = (jnp.take_along_axis(x, first_fit, 1) for x in (top, left, height, width))
+    return _boxes(shape, *box) & (coin[:, :1, None] < 0.5)
+
+
+def _boxes(shape: tuple[int, ...], top: Array, left: Array, height: Array, width: Array) -> Array:
+    """The four are shares of the image's sides."""
+
+    def span(length: int, start: Array, share: Array) -> Array:
+        centres = (jnp.arange(length) + 0.5) / length
         return (centres >= start) & (centres < start + share)
 
-    rows, columns = span(size[0], jnp.sqrt(area * aspect), top), span(size[1], jnp.sqrt(area / aspect), left)
-    return rows[:, :, None] & columns[:, None, :]
+    return span(shape[1], top, height)[:, :, None] & span(shape[2], left, width)[:, None, :]
+
+
+def complementary_masks(key: PRNGKeyArray, batch: int, width: int) -> Float[Array, "2 batch width"]:
+    """Factors for two views: each doubles the channels that the other drops. Half of the images keep all."""
+    channels_key, images_key = jax.random.split(key)
+    first = 2.0 * jax.random.bernoulli(channels_key, shape=(batch, width))
+    spared = jax.random.permutation(images_key, batch)[:, None] < batch // 2
+    return jnp.where(spared, 1, jnp.stack([first, 2 - first]))
 
 
 def random_classes(key: PRNGKeyArray, labels: Integer[Array, "b h w"], classes: int) -> Bool[Array, "b h w"]:
@@ -49,10 +85,14 @@ def random_classes(key: PRNGKeyArray, labels: Integer[Array, "b h w"], classes: 
 
 
 def paste(region: Bool[Array, "b h w"], source: Tree, target: Tree) -> Tree:
-    """Takes `region` from `source` and the rest from `target`, in images and their label maps alike."""
-    return jax.tree.map(
-        lambda a, b: jnp.where(jnp.expand_dims(region, range(3, a.ndim)), a, b), source, target
-    )
+    """Takes `region` from `source` and the rest from `target`, in images, labels and coarser maps alike."""
+
+    def choose(a: Array, b: Array) -> Array:
+        stride = region.shape[1] // a.shape[1]
+        cells = region[:, stride // 2 :: stride, stride // 2 :: stride]
+        return jnp.where(jnp.expand_dims(cells, range(3, a.ndim)), a, b)
+
+    return jax.tree.map(choose, source, target)
 
 
 def interleave(*batches: Tree) -> Tree:

@@ -31,7 +31,9 @@ class Feed:
             streams = {**streams, "clips": clips}
         if not isinstance(method, Propagation):
             return cls(
-                settings, streams, Cropping(data.crop, data.scales, max_class_share=data.max_class_share)
+                settings,
+                streams,
+                Cropping(data.crop, data.scales, max_class_share=data.max_class_share, resize=data.resize),
             )
         found = histories(
             dataset, records.labeled, among=dataset.train, reach=method.reach, length=method.frames

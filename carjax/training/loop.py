@@ -17,6 +17,7 @@ from carjax.inference.description import Description
 from carjax.inference.scores import Scores
 from carjax.methods.base import Stage
 from carjax.training.checkpoints import Checkpoints
+from carjax.training.feature_cache import FeatureCache
 from carjax.training.feed import Feed
 from carjax.training.metrics_log import MetricsLog
 from carjax.training.state import TrainState
@@ -46,7 +47,7 @@ def restore(trainer: Trainer, checkpoints: Checkpoints, step: int) -> TrainState
 @dataclass
 class Loop:
     trainer: Trainer
-    feed: Feed
+    feed: Feed | FeatureCache
     hidden: Sequence[Record]
     description: Description
     checkpoints: Checkpoints

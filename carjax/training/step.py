@@ -64,7 +64,7 @@ class Trainer:
                 "step": jnp.zeros((), jnp.int32),
                 "seed": jax.random.key_data(jax.random.split(jax.random.wrap_key_data(seed))[1]),
                 "teacher": teacher,
-                "optimizer": self._optimizer(stage).init(_trained(stage, networks.params)),
+                "optimizer": self._optimizer(stage).init(self._trained(stage, networks.params)),
             }
 
         return state._replace(
@@ -82,15 +82,15 @@ class Trainer:
             return value, ({"loss": value} | metrics, variables_of(context.networks).stats, context.memory)
 
         def train_step(state: TrainState, batch: Batch) -> tuple[TrainState, dict[str, Array]]:
-            params = _trained(stage, state.networks.params)
+            params = self._trained(stage, state.networks.params)
             grads, (metrics, stats, memory) = jax.grad(loss, has_aux=True)(params, state, batch)
             updates, optimizer_state = optimizer.update(grads, state.optimizer, params)
-            networks = Variables(state.networks.params | optax.apply_updates(params, updates), stats)
-            teacher = state.teacher
-            if stage.teacher_decay is not None:
-                teacher = optax.incremental_update(
-                    networks.under("segmenter"), teacher, 1 - stage.teacher_decay
-                )
+            changed, teacher = Variables(optax.apply_updates(params, updates), stats), state.teacher
+            networks = state.networks.filled_from(state.networks.arrays | changed.arrays)
+            if teacher and (decay := stage.teacher_decay) is not None:
+                new, share = changed.under("segmenter"), 1 - (decay(state.step) if callable(decay) else decay)
+                averaged = optax.incremental_update(new, new.filled_from(teacher.arrays), share)
+                teacher = teacher.filled_from(teacher.arrays | averaged.arrays)
             return TrainState(state.step + 1, state.seed, networks, memory, teacher, optimizer_state), metrics
 
         return jax.jit(
@@ -109,6 +109,14 @@ class Trainer:
             in_shardings=(self.replicated, self.divided),
         )
 
+    def _trained(self, stage: Stage, params: Arrays) -> Arrays:
+        frozen = self.settings.model.frozen
+        return {
+            path: x
+            for path, x in params.items()
+            if re.match(stage.trained, path) and not (frozen and "/backbone/" in path)
+        }
+
     def _optimizer(self, stage: Stage) -> optax.GradientTransformation:
         return make_optimizer(stage.optimizer or self.settings.optimizer, stage.steps)
 
@@ -120,7 +128,3 @@ class Trainer:
             step=state.step,
             rngs=nnx.Rngs(jax.random.fold_in(jax.random.wrap_key_data(state.seed), state.step)),
         )
-
-
-def _trained(stage: Stage, params: Arrays) -> Arrays:
-    return {path: x for path, x in params.items() if re.match(stage.trained, path)}

@@ -8,7 +8,7 @@ from carjax.workflows.load import load
 from carjax.workflows.scoring import score, warn_if_trained_on
 from data_pipelines.dataset import Dataset
 from data_pipelines.errors import UserError, some_of
-from data_pipelines.sources import open_dataset
+from data_pipelines.sources import folder, open_dataset
 from data_pipelines.splits import partition, select, training_on
 
 
@@ -45,7 +45,8 @@ def evaluate(
 
 def _open(data: str, trained_on: str) -> Dataset:
     """In a folder of several datasets, takes the model's own."""
-    name = "scenes" if data == "scenes" else "auto" if trained_on == "scenes" else trained_on
+    is_other = trained_on in ("scenes", "folder") or folder.is_at(Path(data).expanduser())
+    name = "scenes" if data == "scenes" else "auto" if is_other else trained_on
     try:
         return open_dataset(data, name)
     except UserError as error:

@@ -9,10 +9,12 @@ import jax
 from carjax.config import Settings, choose
 from carjax.methods import METHODS, Method
 from carjax.methods.propagation import PROPAGATIONS
+from carjax.networks.dinov2 import Size
 from carjax.networks.segmenter import BACKBONES
 from carjax.training.feed import Feed
 from carjax.workflows.scoring import warn_if_trained_on
 from data_pipelines.checks import check_partition
+from data_pipelines.clips import NoClips
 from data_pipelines.dataset import Dataset, Record, even_sample
 from data_pipelines.errors import UserError
 from data_pipelines.histories import histories, with_earlier_frames
@@ -36,15 +38,43 @@ class Experiment:
         return self.method.settings
 
     @classmethod
-    def of(cls, settings: Settings) -> "Experiment":
-        choose(BACKBONES, "model.backbone", settings.model.backbone)
-        dataset = training_on(open_dataset(settings.data.root, settings.data.name), settings.data.split)
-        records = partition(dataset, settings.data.labeled, settings.data.fold)
+    def of(cls, settings: Settings, dataset: Dataset, records: Partition) -> "Experiment":
+        _check_combinations(settings)
         method = _method(_resolve(settings, records), dataset, records)
-        feed = Feed.of(method, dataset, records)
+        try:
+            feed = Feed.of(method, dataset, records)
+        except NoClips:
+            if not method.clips_are_optional:
+                raise
+            return cls.of(replace(settings, data=replace(settings.data, clip_frames=1)), dataset, records)
         split, scored = _scored_records(settings, dataset, records)
         check_partition(records, scored)
         return cls(method, dataset, records, feed, split, scored)
+
+
+def open_data(settings: Settings) -> tuple[Dataset, Partition]:
+    data = settings.data
+    dataset = training_on(open_dataset(data.root, data.name), data.split)
+    return dataset, partition(dataset, data.labeled, data.fold)
+
+
+def _check_combinations(settings: Settings) -> None:
+    model, data, cache = settings.model, settings.data, settings.cache
+    is_dinov2 = isinstance(choose(BACKBONES, "model.backbone", model.backbone).size, Size)
+    if model.head == "dpt" and not is_dinov2:
+        raise UserError("model.head is dpt, which needs DINOv2. Change it, or model.backbone.")
+    if settings.video.model != "none" and data.resize < 1:
+        raise UserError("A video model reads whole frames. Set data.resize to 1.")
+    if cache.enabled and not (is_dinov2 and model.frozen):
+        raise UserError("cache.enabled needs a DINOv2 backbone and model.frozen. Set those, or turn it off.")
+    if cache.enabled and any(
+        crop % model.patch_size or view % model.patch_size or crop > view
+        for crop, view in zip(data.crop, cache.view, strict=True)
+    ):
+        raise UserError(
+            f"Cached crops are whole patches. Make data.crop {data.crop} and cache.view {cache.view} "
+            f"multiples of model.patch_size ({model.patch_size}), and the first no larger than the second."
+        )
 
 
 def _resolve(settings: Settings, records: Partition) -> Settings:
@@ -76,7 +106,10 @@ def _method(settings: Settings, dataset: Dataset, records: Partition) -> Method:
 
 def _scored_records(settings: Settings, dataset: Dataset, records: Partition) -> tuple[str, Sequence[Record]]:
     split = dataset.scored_split if settings.eval.split == "default" else settings.eval.split
+    if settings.eval.split == "default" and not dataset.splits[split]:
+        return split, ()
     scored: Sequence[Record] = select({**dataset.splits, "hidden": records.hidden}, split, "eval.split")
+    scored = [record for record in scored if record.read_mask is not None]
     warn_if_trained_on(dataset, split, scored)
     if settings.video.model != "none":
         distance = settings.video.key_interval - 1

@@ -27,7 +27,7 @@ def score(
     """
     records = [record for record in records if record.read_mask is not None]
     extra: dict[str, Any] = {}
-    if isinstance(model, VideoModel):
+    if isinstance(model, VideoModel) and records:
         distance = model.architecture.key_interval - 1
         found = with_earlier_frames(
             dataset, histories(dataset, records, reach=distance), distance, "to score"

@@ -1,5 +1,6 @@
 """A whole experiment: check, train or resume, export, score and report."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,14 +13,19 @@ from carjax.formats import read_json, write_json
 from carjax.inference.description import Description
 from carjax.inference.model_files import is_model, write_model
 from carjax.inference.video_model import as_model
+from carjax.networks.dinov2 import WINDOW_PATCHES
 from carjax.networks.pretrained import load_pretrained
+from carjax.networks.segmenter import Architecture
 from carjax.training.checkpoints import Checkpoints, Saved
+from carjax.training.feature_cache import FeatureCache
 from carjax.training.loop import Loop, restore
 from carjax.training.metrics_log import MetricsLog
 from carjax.training.run_folder import RunFolder
 from carjax.training.state import TrainState
 from carjax.training.step import Trainer
-from carjax.workflows.experiment import Experiment
+from carjax.workflows.experiment import Experiment, open_data
+from carjax.workflows.plan import plan
+from carjax.workflows.presets import fitted, preset_config
 from carjax.workflows.report import write_report
 from carjax.workflows.scoring import score
 from carjax.workflows.video_parts import gather_parts
@@ -29,20 +35,30 @@ from data_pipelines.errors import UserError
 def run_experiment(config: ConfigDict, workdir: str | Path) -> dict[str, Any]:
     """Trains, or resumes the run in `workdir`, and returns the content of its `results.json`."""
     hardware.use_compilation_cache()
-    return read_json(_run(Settings.of(config), RunFolder(workdir)).results)
+    settings = Settings.of(config)
+    return read_json(_run(Experiment.of(settings, *open_data(settings)), RunFolder(workdir)).results)
 
 
-def _run(settings: Settings, run: RunFolder) -> RunFolder:
-    experiment = Experiment.of(settings)
-    settings, dataset, split, scored = (
-        experiment.settings,
-        experiment.dataset,
-        experiment.split,
-        experiment.scored,
-    )
+def train(
+    data: str | Path, workdir: str | Path, preset: str = "quick", changes: Mapping[str, Any] | None = None
+) -> dict[str, Any]:
+    """As `run_experiment`, with a preset fitted to the data. `changes` are settings by their dotted names."""
+    hardware.use_compilation_cache()
+    config, run = preset_config(preset, data, changes or {}), RunFolder(workdir)
+    dataset, records = open_data(Settings.of(config))
+    settings = fitted(preset, config, changes or {}, records, jax.device_count())
+    experiment = Experiment.of(settings, dataset, records)
+    if not run.results.exists():
+        terminal.say(plan(preset, experiment))
+    return read_json(_run(experiment, run).results)
+
+
+def _run(experiment: Experiment, run: RunFolder) -> RunFolder:
+    settings, dataset = experiment.settings, experiment.dataset
+    split, scored, feed = experiment.split, experiment.scored, experiment.feed
     with run.claim(), Checkpoints(run.checkpoints, settings.checkpoint.keep) as checkpoints:
         if checkpoints.steps:
-            run.check_same_experiment(settings, experiment.feed.streams)
+            run.check_same_experiment(settings, feed.streams)
             if run.results.exists() and is_model(run.model):
                 terminal.say(f"{run.path} is finished.")
                 return run
@@ -51,15 +67,15 @@ def _run(settings: Settings, run: RunFolder) -> RunFolder:
         trainer, state, saved = (
             _resume(experiment, checkpoints) if checkpoints.steps else _start(experiment, run)
         )
-        run.record(settings, experiment.feed.streams)
+        run.record(settings, feed.streams)
         _announce(experiment, run, saved.step)
         # A fault in scoring shows now, and not after the training.
         score(as_model(saved.description, state.delivered), dataset, split, scored[: jax.device_count()])
 
         with MetricsLog(run.metrics, saved.step) as log:
-            loop = Loop(
-                trainer, experiment.feed, experiment.records.hidden, saved.description, checkpoints, log
-            )
+            cached = settings.cache.enabled and settings.video.model == "none"
+            source = FeatureCache(feed, trainer.segmenter, state.delivered, run.path) if cached else feed
+            loop = Loop(trainer, source, experiment.records.hidden, saved.description, checkpoints, log)
             state, seconds = loop.run(state, saved.step, saved.seconds)
 
         model = as_model(saved.description, state.delivered)
@@ -73,7 +89,7 @@ def _run(settings: Settings, run: RunFolder) -> RunFolder:
             "devices": jax.device_count(),
             "device_kind": jax.devices()[0].device_kind,
         } | score(model, dataset, split, scored, video=settings.eval.video)
-        write_report(run, results, model, scored)
+        write_report(run, results, model, scored or experiment.records.labeled)
         # Last, since this file marks the run as finished.
         write_json(run.results, results)
     return run
@@ -81,15 +97,28 @@ def _run(settings: Settings, run: RunFolder) -> RunFolder:
 
 def _start(experiment: Experiment, run: RunFolder) -> tuple[Trainer, TrainState, Saved]:
     settings, dataset = experiment.settings, experiment.dataset
+
+    def train_part(own: Settings, name: str) -> Path:
+        return _run(Experiment.of(own, dataset, experiment.records), RunFolder(run.path / name)).path
+
     architecture, weights = (
         load_pretrained(settings.model, len(dataset.classes))
         if settings.video.model == "none"
-        else gather_parts(
-            settings, dataset.classes, lambda own, name: _run(own, RunFolder(run.path / name)).path
-        )
+        else gather_parts(settings, dataset.classes, train_part)
     )
-    precision, trainer = settings.train.precision, Trainer(experiment.method, architecture)
-    description = Description(architecture, dataset.classes, dataset.name, dataset.resolution, precision)
+    trainer, window = Trainer(experiment.method, architecture), settings.model.window or None
+    if isinstance(architecture, Architecture) and architecture.is_transformer:
+        window = window or WINDOW_PATCHES * architecture.patch_size
+    description = Description(
+        architecture,
+        dataset.classes,
+        dataset.name,
+        dataset.resolution,
+        settings.train.precision,
+        settings.data.resize,
+        window,
+        dataset.white_level,
+    )
     return trainer, trainer.initial_state(weights), Saved(0, 0.0, description, has_teacher=False)
 
 

@@ -47,6 +47,10 @@ def _segmenter(source: str | Path, name: str, classes: Classes) -> tuple[Archite
     model, setting = load(source), f"{source} (video.{name}_model)"
     if not isinstance(architecture := model.description.architecture, Architecture):
         raise UserError(f"{setting} is a video model. Give a model of single frames.")
+    if model.description.resize < 1:
+        raise UserError(
+            f"{setting} shrinks its pictures. Give a model that was trained with data.resize at 1."
+        )
     if model.classes.names != classes.names:
         raise UserError(
             f"{setting} predicts {some_of(model.classes.names)}, but the data has {some_of(classes.names)}. "

@@ -8,6 +8,7 @@ from data_pipelines.sources import camvid, cityscapes, folder, scenes, voc
 
 # Each module has `is_under(root)`, `load(root)` and `DOWNLOAD`, which says where to get the files.
 _ON_DISK = {"voc": voc, "cityscapes": cityscapes, "camvid": camvid}
+_FULL_CITYSCAPES = "cityscapes_full"
 
 
 def open_dataset(root: str, name: str = "auto") -> Dataset:
@@ -17,20 +18,20 @@ def open_dataset(root: str, name: str = "auto") -> Dataset:
     """
     if name == "scenes":
         return scenes.load()
-    if name not in ("auto", "folder", *_ON_DISK):
-        raise UserError(
-            f"There is no dataset {name!r}. Choose from auto, folder, {', '.join(_ON_DISK)} and scenes."
-        )
+    if name not in (names := ("auto", "folder", *_ON_DISK, _FULL_CITYSCAPES)):
+        raise UserError(f"There is no dataset {name!r}. Choose from {', '.join(names)} and scenes.")
 
     path = Path(root).expanduser().absolute()
     if name == "folder" or (name == "auto" and folder.is_at(path)):
         return folder.load(path)
-    wanted = list(_ON_DISK) if name == "auto" else [name]
+    wanted = list(_ON_DISK) if name == "auto" else [name.removesuffix("_full")]
     found = [candidate for candidate in wanted if _ON_DISK[candidate].is_under(path)]
     if len(found) > 1:
         raise UserError(f"{path} holds {' and '.join(found)}. Point data.root at the folder of just one.")
     if found:
-        return _ON_DISK[found[0]].load(path)
+        return (
+            cityscapes.load(path, half=False) if name == _FULL_CITYSCAPES else _ON_DISK[found[0]].load(path)
+        )
     if name == "auto" and folder.has_pictures(path):
         return folder.load(path)  # It explains what belongs in masks/.
     problem = f"Found no {' or '.join(wanted)} in {path}" if path.exists() else f"{path} does not exist"

@@ -1,4 +1,4 @@
-"""Cityscapes with its fine masks, at half size as in the semi-supervised papers."""
+"""Cityscapes with its fine masks, at half size as in CARD and TDC, or whole as in UniMatch."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
@@ -58,7 +58,7 @@ def is_under(root: Path) -> bool:
     return any(_unpacked(root, archive) for archive in (_STILLS, _MASKS, _SEQUENCES))
 
 
-def load(root: Path) -> Dataset:
+def load(root: Path, *, half: bool = True) -> Dataset:
     """Trains on `train` and scores on `val`. The masks of `test` are not public."""
     images, masks = _unpacked(root, _STILLS) or _unpacked(root, _SEQUENCES), _unpacked(root, _MASKS)
     if images is None or masks is None:
@@ -70,18 +70,18 @@ def load(root: Path) -> Dataset:
             pairs = files.pairs_in(images / split, masks / split, _IMAGE_ENDING, _MASK_ENDING)
         else:
             pairs = _pairs_in_sequences(images / split, masks / split)
-        splits[split] = tuple(_record(name, *pair) for name, pair in pairs.items())
+        splits[split] = tuple(_record(name, *pair, half) for name, pair in pairs.items())
     train = splits["train"]
     aliases = {record.name + _IMAGE_ENDING: record.name for record in train}
     return Dataset(
-        "cityscapes",
+        "cityscapes" if half else "cityscapes_full",
         CLASSES,
         train,
         splits,
         "val",
-        "half",
+        "half" if half else "full",
         aliases,
-        list_frames=partial(_snippet_frames, root, splits),
+        list_frames=partial(_snippet_frames, root, splits, half),
         frames_download=_FRAMES_DOWNLOAD,
     )
 
@@ -105,17 +105,17 @@ def _pairs_in_sequences(image_folder: Path, mask_folder: Path) -> dict[str, tupl
     return pairs
 
 
-def _record(name: str, image: Path, mask: Path) -> Record:
+def _record(name: str, image: Path, mask: Path, half: bool) -> Record:
     frame = name.rpartition("_")[2]
     if not frame.isdecimal():
         raise UserError(
             f"{image} is not named CITY_SEQUENCE_FRAME_leftImg8bit. Restore its name or remove it."
         )
     # Some sequences hold many snippets. Each is a video of its own, named after its labelled frame.
-    return Record(name, partial(_read_half_image, image), partial(_read_half_mask, mask), name, int(frame))
+    return Record(name, partial(_read_image, image, half), partial(_read_mask, mask, half), name, int(frame))
 
 
-def _snippet_frames(root: Path, splits: Mapping[str, Sequence[Record]]) -> Iterator[Record]:
+def _snippet_frames(root: Path, splits: Mapping[str, Sequence[Record]], half: bool) -> Iterator[Record]:
     folder = _unpacked(root, _SEQUENCES)
     for split, stills in splits.items():
         paths = files.pictures_in(folder / split, _IMAGE_ENDING) if folder else {}
@@ -123,14 +123,15 @@ def _snippet_frames(root: Path, splits: Mapping[str, Sequence[Record]]) -> Itera
             sequence, _, labeled = still.name.rpartition("_")
             frame = int(labeled) + offset
             if (name := f"{sequence}_{frame:06d}") in paths:
-                yield Record(name, partial(_read_half_image, paths[name]), None, still.video, frame)
+                yield Record(name, partial(_read_image, paths[name], half), None, still.video, frame)
 
 
 # The papers halve with OpenCV's bilinear and nearest modes: a 2x2 mean, and the even rows and columns.
-def _read_half_image(path: Path) -> Image:
+def _read_image(path: Path, half: bool) -> Image:
     image = read_image(path)
-    return cv2.resize(image, ((image.shape[1] + 1) // 2, (image.shape[0] + 1) // 2))
+    return cv2.resize(image, ((image.shape[1] + 1) // 2, (image.shape[0] + 1) // 2)) if half else image
 
 
-def _read_half_mask(path: Path) -> Mask:
-    return read_mask(path, _ENCODING)[::2, ::2].copy()
+def _read_mask(path: Path, half: bool) -> Mask:
+    mask = read_mask(path, _ENCODING)
+    return mask[::2, ::2].copy() if half else mask

@@ -88,6 +88,12 @@ def test_a_cityscapes_clip_is_its_snippet(cityscapes, stills):
     assert clips[0].candidates[0].read_image().shape == dataset.splits["val"][0].read()[0].shape == (4, 6, 3)
 
 
+def test_cityscapes_can_be_read_whole(cityscapes):
+    dataset = open_dataset(str(cityscapes), "cityscapes_full")
+    assert (dataset.name, dataset.resolution) == ("cityscapes_full", "full")
+    assert dataset.frames()[0].read_image().shape[:2] == dataset.train[0].read()[1].shape == MASK.shape
+
+
 def test_missing_cityscapes_frames(cityscapes):
     folder = cityscapes / "leftImg8bit_sequence/train/aachen"
     (folder / "aachen_000000_000015_leftImg8bit.png").unlink()

@@ -6,7 +6,16 @@ import pytest
 from carjax.config import Settings
 from carjax.networks.pretrained import load_pretrained
 from data_pipelines.errors import UserError
-from experiments import card_camvid_small, card_cityscapes, card_voc, demo, tdc_camvid, tdc_cityscapes
+from experiments import (
+    card_camvid_small,
+    card_cityscapes,
+    card_voc,
+    demo,
+    tdc_camvid,
+    tdc_cityscapes,
+    unimatch_cityscapes,
+    unimatch_voc,
+)
 
 
 @pytest.mark.parametrize("experiment", [demo, card_camvid_small, card_voc, card_cityscapes])
@@ -49,6 +58,16 @@ def test_the_video_forms_build_on_pspnet_101(experiment, form, rate):
         5,
         "dis",
     )
+
+
+@pytest.mark.parametrize(
+    ("experiment", "numbers"), [(unimatch_voc, (518, 60, 16)), (unimatch_cityscapes, (798, 180, 8))]
+)
+def test_the_unimatch_configs_have_the_authors_numbers(experiment, numbers):
+    settings = Settings.of(experiment.get_config())
+    assert (settings.data.crop[0], settings.train.epochs, settings.train.batch_size) == numbers
+    assert settings.optimizer.learning_rate * settings.optimizer.head_multiplier == pytest.approx(2e-4)
+    assert (settings.unimatch.threshold, settings.self_training.teacher_decay) == (0.95, 0.996)
 
 
 def test_the_paper_form_for_voc_asks_for_the_coco_file(tmp_path, monkeypatch):

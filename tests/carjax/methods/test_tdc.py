@@ -1,8 +1,10 @@
+import jax
 import numpy as np
 import pytest
 
 import carjax
 from carjax.config import OptimizerSettings
+from carjax.methods import tdc
 from carjax.training.optimizer import make_optimizer
 from tests import tiny
 
@@ -38,3 +40,29 @@ def test_prototypes_learn_ten_times_faster_than_scales_and_all_rates_end_at_the_
     last, _ = optimizer.update(ones, state, ones)
     np.testing.assert_allclose([first[name] for name in ones], [-1e-2, -1e-3], rtol=1e-5)
     np.testing.assert_allclose([last[name] for name in ones], -1.9e-4, rtol=1e-5)
+
+
+def test_with_a_teacher_the_student_sees_mixed_frames_and_the_weak_view_gets_no_gradient(
+    make_trainer, make_state, make_context, make_batch, monkeypatch
+):
+    changes = {"method": "tdc", "tdc.teacher": True, "data.clip_frames": 2, "self_training.mix": "classmix"}
+    trainer, batch, seen = make_trainer(changes, extended=True), make_batch(), {}
+    clips = {name: np.stack([x, x[::-1]], 1) for name, x in batch.pop("unlabeled").items()}
+    state, stage = make_state(trainer), trainer.method.stages()[-1]
+
+    def spy(weak, strong, labels, *_, targets, **__):
+        seen.update(labels=labels, targets=targets)
+        return weak.sum()
+
+    def loss(params):
+        context = make_context(trainer, state._replace(networks=state.networks._replace(params=params)))
+        _, metrics = stage.loss(context, batch | {"clips": clips})
+        teacher = trainer.method.ask_teacher(context, {name: x[:, 1] for name, x in clips.items()})[1]
+        return metrics["unlabeled_loss"], (dict(seen), teacher[:, ::8, ::8].reshape(2, -1))
+
+    monkeypatch.setattr(tdc, "prototype_loss", spy)
+    grads, (found, second_frames) = jax.jit(jax.grad(loss, has_aux=True))(state.networks.params)
+    assert stage.teacher_decay is not None
+    assert not any(np.any(x) for x in grads.values())
+    np.testing.assert_array_equal(found["labels"][:, 1], second_frames)
+    assert 0 < np.mean(found["targets"] != found["labels"]) < 1

@@ -52,7 +52,7 @@ def test_the_head_matches_pytorch(relu):
 
     def pixel_logits(variables, x):
         head = blueprint.bind(variables)
-        return head.grid.upsample(head((x,), train=False, rngs=None)[1], (56, 80))
+        return head.grid.upsample(head((x,), None, train=False, rngs=None)[1], (56, 80))
 
     np.testing.assert_allclose(jax.jit(pixel_logits)(variables, x), expected.permute(0, 2, 3, 1), atol=1e-5)
 

@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pytest
 
-from carjax.ops.losses import balancing_weights, cross_entropy
+from carjax.ops.losses import balancing_weights, cross_entropy, hard_pixels
 from tests import plain
 
 loss_and_gradient = jax.jit(jax.value_and_grad(cross_entropy), static_argnames="self_weighted")
@@ -70,3 +70,14 @@ def test_a_sure_mistake_does_not_overflow():
     loss, gradient = loss_and_gradient(np.float32([[1e4, -1e4]]), np.int32([1]), self_weighted=True)
     assert loss == 2e4
     np.testing.assert_array_equal(gradient, [[1, -1]])
+
+
+@pytest.mark.parametrize("at_least", [1, 150, 1000])
+def test_hard_pixels_are_those_that_a_sort_finds(at_least):
+    rng = np.random.default_rng(0)
+    labels = rng.choice([0, 1, 2, 255], (2, 10, 12))
+    logits = rng.normal(size=(2, 10, 12, 3)) + 2 * (labels[..., None] == np.arange(3))
+    valid, shares = labels < 3, np.exp(logits) / np.exp(logits).sum(-1, keepdims=True)
+    own = np.take_along_axis(shares, (labels % 3)[..., None], -1)[..., 0]
+    threshold = max(0.7, np.sort(own[valid])[:at_least][-1])
+    np.testing.assert_array_equal(hard_pixels(logits, labels, at_least=at_least), valid & (own <= threshold))

@@ -50,3 +50,32 @@ def test_a_batch_of_padding_gives_zero_loss_and_gradients():
     value, gradients = jax.value_and_grad(loss)(INPUTS, np.full_like(LABELS, 255))
     assert value == 0
     assert all(np.all(gradient == 0) for gradient in gradients.values())
+
+
+def test_mixed_targets_and_class_weights_match_a_plain_version():
+    rng, classes = np.random.default_rng(0), len(INPUTS["global_prototypes"])
+    weak, strong = (
+        REFERENCE[name].reshape(*LABELS.shape[:2], -1, REFERENCE[name].shape[-1])
+        for name in ("weak", "strong")
+    )
+    labels = LABELS.reshape(weak.shape[:3])
+    targets, weights = rng.choice([*range(classes), 255], labels.shape), rng.uniform(1, 3, classes)
+    vectors, scales = REFERENCE["global_prototypes"], (REFERENCE["eta_global"], REFERENCE["eta_context"])
+
+    def unit(x):
+        return x / np.linalg.norm(x, axis=-1, keepdims=True)
+
+    expected = 0
+    for clip, frame in np.ndindex(labels.shape[:2]):
+        present = np.unique(labels[clip, frame - 1]) if frame else []
+        means = [weak[clip, frame - 1][labels[clip, frame - 1] == k].mean(0) for k in present]
+        prototypes = np.array([*(scales[0] * unit(vectors)), *(scales[1] * unit(mean) for mean in means)])
+        kept = targets[clip, frame] < classes
+        own = targets[clip, frame][kept]
+        p = np.exp(log_softmax(unit(strong[clip, frame][kept]) @ prototypes.T, -1))
+        p = np.sum(p * (own[:, None] == [*range(classes), *present]), -1) + 1e-6 * bool(frame)
+        expected += np.average(-np.log(p), weights=weights[own]) / len(labels)
+    result = prototype_loss(
+        weak, strong, labels, vectors, *scales, neighbours=(-1,), targets=targets, class_weights=weights
+    )
+    assert result == pytest.approx(expected, rel=1e-5)

@@ -62,3 +62,28 @@ def test_a_longer_batch_gives_more_rows_at_a_time():
     joined = views.interleave(short, long)
     np.testing.assert_array_equal(joined, [0, 10, 11, 12, 1, 13, 14, 15])
     assert [part.tolist() for part in views.deinterleave(joined, (2, 6))] == [short.tolist(), long.tolist()]
+
+
+def test_half_of_unimatchs_boxes_are_empty_and_the_rest_fit_with_a_uniform_area():
+    areas = np.asarray(
+        jax.jit(lambda key: views.unimatch_boxes(key, (600, 100, 100)).mean((1, 2)))(jax.random.key(0))
+    )
+    assert abs(np.mean(areas == 0) - 0.5) < 0.06
+    np.testing.assert_allclose(np.quantile(areas[areas > 0], [0, 0.5, 1]), [0.02, 0.21, 0.4], atol=0.025)
+
+
+def test_two_views_share_out_the_channels_but_half_of_the_images_keep_all():
+    first, second = np.asarray(views.complementary_masks(jax.random.key(0), 5, 200))
+    np.testing.assert_array_equal(first + second, 2)
+    spared = (first == 1).all(1)
+    assert spared.sum() == 2
+    assert set(first[~spared].ravel()) == {0, 2}
+
+
+def test_pasting_moves_encoded_patches_with_their_centres():
+    region = np.zeros((1, 8, 12), bool)
+    region[:, :3, 5:] = True
+    source, target = (views.Encoded(np.full((1, 8, 12, 3), x), np.full((1, 2, 3, 5), x)) for x in (1, 0))
+    pasted = views.paste(region, source, target)
+    np.testing.assert_array_equal(pasted.pixels[..., 0], region)
+    np.testing.assert_array_equal(pasted.tokens[0, ..., 0], [[0, 1, 1], [0, 0, 0]])

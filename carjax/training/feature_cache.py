@@ -1,0 +1,148 @@
+"""A frozen encoder's features, computed once for a bounded number of views and then only cropped."""
+
+import logging
+import sys
+import tempfile
+from collections.abc import Callable, Generator
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import grain
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from carjax import hardware, terminal
+from carjax.config import Settings
+from carjax.methods.base import Stage
+from carjax.networks.segmenter import Segmenter
+from carjax.networks.variables import Blueprint, Variables
+from carjax.ops.views import Encoded, jitter_colors
+from carjax.training.feed import Feed
+from data_pipelines.clips import Clip
+from data_pipelines.crops import Example, stack
+from data_pipelines.dataset import even_sample
+from data_pipelines.loader import prefetch, stream_seeds, train_batches
+
+MAX_LABELED_VIEWS = 1000
+
+
+def view_counts(settings: Settings, labeled: int, unlabeled: int) -> dict[str, int]:
+    """How many views are encoded. Every labelled picture gets one, up to a limit."""
+    cache = settings.cache
+    return {
+        "labeled": max(cache.labeled_views, min(labeled, MAX_LABELED_VIEWS)),
+        "unlabeled": min(cache.unlabeled_views, unlabeled),
+    }
+
+
+class FeatureCache:
+    """Stands in for a `Feed`. Its files lie in `folder` without names, so that none outlives the process."""
+
+    def __init__(self, feed: Feed, network: Blueprint[Segmenter], variables: Variables, folder: Path):
+        self._feed, self._settings, self._folder = feed, feed.settings, folder
+        # A copy, since training consumes its state.
+        self._variables, self._views = jax.tree.map(jnp.copy, variables), dict[str, Example]()
+        self.cropping = feed.cropping
+
+        def encode(variables: Variables, images: Array, seed: Array, jitter: Array) -> tuple[Array, Array]:
+            jittered = jitter_colors(jax.random.key(seed), images, self._settings.data.color_jitter)
+            images = jnp.where(jitter, jittered.round().astype(jnp.uint8), images)
+            return images, network.bind(variables).encode(images).tokens.astype(jnp.float16)
+
+        replicated, divided = hardware.shardings()
+        self._encode: Callable = jax.jit(encode, in_shardings=(replicated, divided, None, None))
+
+    def batches(self, stage: Stage, start_step: int) -> Generator[dict[str, Any], None, None]:
+        """As `Feed.batches`, but each `image` is `Encoded`."""
+        size, streams = self._settings.train.batch_size, {name: self._crops(name) for name in stage.streams}
+
+        def batches_at(step: int) -> dict[str, Any]:
+            batch = {
+                name: stack([crops[step * size + row] for row in range(size)])
+                for name, crops in streams.items()
+            }
+            return {
+                name: {"image": Encoded(crops.pop("pixels"), crops.pop("tokens"))} | crops
+                for name, crops in batch.items()
+            }
+
+        return prefetch(grain.MapDataset.range(start_step, sys.maxsize // size).map(batches_at))
+
+    def _crops(self, name: str) -> grain.MapDataset:
+        if name not in self._views:
+            self._views[name] = self._encoded_views(name)
+        views, patch, crop = self._views[name], self._settings.model.patch_size, self._settings.data.crop
+        order_seed, crop_seed = stream_seeds(self._settings.seed, f"cached {name}")
+        return (
+            grain.MapDataset.range(len(views["valid"]))
+            .shuffle(seed=order_seed)
+            .repeat()
+            .random_map(
+                lambda row, rng: _crop({key: x[row] for key, x in views.items()}, rng, crop, patch),
+                seed=crop_seed,
+            )
+        )
+
+    def _encoded_views(self, name: str) -> Example:
+        settings, records, devices = self._settings, self._feed.streams[name], jax.device_count()
+        frames = records[0].length if isinstance(records[0], Clip) else 1
+        counts = view_counts(settings, len(records), len(records) * frames)
+        count = counts["labeled"] if name == "labeled" else max(1, counts["unlabeled"] // frames)
+        if name == "labeled" and count < len(records):
+            logging.getLogger(__name__).warning(
+                f"The cache holds {count:,} of the {len(records):,} labelled pictures. To learn from "
+                "them all, raise cache.labeled_views or use the preset best."
+            )
+        batches = train_batches(
+            {name: even_sample(records, count)},
+            cropping=replace(self.cropping, size=settings.cache.view),
+            batch_size=devices,
+            seed=settings.seed,
+            start_step=0,
+        )
+        views: Example = {}
+        with closing(batches), terminal.progress_bar() as bar:
+            starts = bar.track(range(0, count, devices), description=f"encoding ({name})")
+            for start, batch in zip(starts, batches, strict=False):
+                for key, x in self._with_tokens(batch[name], start, jitter=name == "labeled").items():
+                    if key not in views:
+                        with tempfile.TemporaryFile(dir=self._folder) as file:
+                            views[key] = np.memmap(file, x.dtype, "w+", shape=(count, *x.shape[1:]))
+                    views[key][start : start + devices] = x[: count - start]
+        return views
+
+    def _with_tokens(self, crops: Example, start: int, *, jitter: bool) -> Example:
+        """A clip's frames are encoded one at a time, so that one program serves every stream."""
+        images = crops.pop("image")
+        frames = images.reshape(len(images), -1, *images.shape[-3:]).swapaxes(0, 1)
+        encoded = [self._encode(self._variables, x, self._settings.seed ^ start, jitter) for x in frames]
+        pixels, tokens = (np.stack(parts, 1) for parts in zip(*encoded, strict=True))
+        return crops | {
+            "pixels": pixels.reshape(images.shape),
+            "tokens": tokens.reshape(*images.shape[:-3], *tokens.shape[2:]),
+        }
+
+
+def _crop(view: Example, rng: np.random.Generator, size: tuple[int, int], patch: int) -> Example:
+    """Whole patches, clear of the view's padding where they can be. Half are mirrored, features and all."""
+    filled = view["valid"].reshape(-1, *view["valid"].shape[-2:])[0]
+    extents = filled[:, 0].sum(), filled[0].sum()
+    top, left = (
+        rng.integers(max(0, extent - length) // patch + 1)
+        for extent, length in zip(extents, size, strict=True)
+    )
+    direction = rng.choice([1, -1])
+
+    def cut(key: str, x: np.ndarray) -> np.ndarray:
+        unit, channels = 1 if key == "tokens" else patch, (slice(None),) * (key in ("pixels", "tokens"))
+        rows, columns = (
+            slice(start * unit, (start + length // patch) * unit)
+            for start, length in zip((top, left), size, strict=True)
+        )
+        return x[..., rows, columns, *channels][..., ::direction, *channels]
+
+    return {key: cut(key, x) for key, x in view.items()}

@@ -1,0 +1,65 @@
+"""What a preset is about to do, and how long that should take here. The time decides nothing."""
+
+import math
+import timeit
+
+import jax
+import jax.numpy as jnp
+
+from carjax import hardware
+from carjax.networks.dinov2 import Size
+from carjax.networks.segmenter import BACKBONES
+from carjax.ops.matmul import product
+from carjax.training.feature_cache import view_counts
+from carjax.workflows.experiment import Experiment
+
+# Fitted to runs on a CPU: the share of a bare product's rate that the encoder reaches, what the head, the
+# views and the losses cost in its operations, and the time to start and compile.
+_EFFICIENCY = 0.45
+_OPERATIONS_PER_PIXEL = 100_000
+_START_SECONDS = 70
+
+
+def plan(preset: str, experiment: Experiment) -> str:
+    settings, seconds = experiment.settings, _expected_seconds(experiment)
+    (height, width), size = settings.data.crop, settings.data.resize
+    return (
+        f"Preset {preset}: {'frozen' if settings.model.frozen else 'fine-tuned'} {settings.model.backbone}, "
+        f"pictures at {size:.0%} of their size in patches of {settings.model.patch_size} pixels, "
+        f"{settings.train.steps} steps on crops of {width}x{height}."
+        + (f" Expect about {math.ceil(seconds / 60)} minutes in all." if seconds else "")
+    )
+
+
+def _expected_seconds(experiment: Experiment) -> float | None:
+    """None for another backbone."""
+    settings, records = experiment.settings, experiment.records
+    if not isinstance(size := BACKBONES[settings.model.backbone].size, Size):
+        return None
+
+    def encoding(pixels: tuple[int, int]) -> float:
+        tokens = math.prod(pixels) / settings.model.patch_size**2
+        return (size.taps[-1] + 1) * 4 * tokens * size.width * (6 * size.width + tokens)
+
+    frames = {"labeled": 1, "unlabeled": 1, "clips": settings.data.clip_frames}
+    passes = 0 if settings.cache.enabled else 1 if settings.model.frozen else 3
+    crop = encoding(settings.data.crop)
+    student, teacher = (
+        passes * crop + _OPERATIONS_PER_PIXEL * math.prod(settings.data.crop),
+        min(passes, 1) * crop,
+    )
+    operations = settings.train.batch_size * sum(
+        stage.steps * frames.get(stream, 1) * (student + teacher * (stream != "labeled"))
+        for stage in experiment.method.stages()
+        for stream in stage.streams
+    )
+    views = sum(view_counts(settings, len(records.labeled), len(records.unlabeled)).values())
+    operations += (len(experiment.scored) + views * settings.cache.enabled) * encoding(settings.cache.view)
+    return _START_SECONDS + operations / (
+        _EFFICIENCY * _product_rate(settings.train.precision) * jax.device_count()
+    )
+
+
+def _product_rate(precision: str, side: int = 1024) -> float:
+    x, multiply = jnp.ones((side, side), hardware.compute_dtype(precision)), jax.jit(product)
+    return 2 * side**3 / min(timeit.repeat(lambda: multiply(x, x).block_until_ready(), number=1, repeat=10))

@@ -1,0 +1,109 @@
+"""`carjax train`: a preset, fitted to the data by the rule in `docs/presets.md`."""
+
+import math
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from ml_collections import ConfigDict
+
+from carjax.config import Settings, choose, default_config, with_changes
+from carjax.networks.dinov2 import WINDOW_PATCHES
+from data_pipelines.dataset import Record, even_sample
+from data_pipelines.splits import Partition
+
+_SIZE_SAMPLE = 16
+_PATCH_SIZES = (4, 16)
+
+
+class Preset(NamedTuple):
+    patches: int
+    """How many DINOv2 patches a typical picture is divided into."""
+    crop: int
+    """The side of a training crop, in patches."""
+    steps: int
+    """For up to 16 labelled pictures."""
+    settings: Mapping[str, Any]
+
+
+_SHARED = {
+    "method": "card_tdc",
+    "data.clip_frames": 2,
+    "data.clip_span": 10,
+    "model.backbone": "dinov2_small",
+    "model.head": "light",
+    "card.width": 64,
+    "tdc.weight": 0.25,
+    "tdc.ramp_steps": 100,
+    "tdc.initial_scale": 10.0,
+    "eval.pseudo_label_crops": 0,
+    "checkpoint.every": 500,
+}
+PRESETS = {
+    "quick": Preset(
+        patches=1700,
+        crop=20,
+        steps=1000,
+        settings=_SHARED
+        | {
+            "model.frozen": True,
+            "cache.enabled": True,
+            "train.batch_size": 4,
+            "optimizer.learning_rate": 2e-3,
+            "optimizer.head_multiplier": 1.0,
+            "optimizer.helper_multiplier": 1.0,
+        },
+    ),
+    "best": Preset(
+        patches=2700,
+        crop=24,
+        steps=2000,
+        settings=_SHARED
+        | {
+            "train.batch_size": 2,
+            "optimizer.learning_rate": 2e-5,
+            "optimizer.head_multiplier": 100.0,
+            "optimizer.helper_multiplier": 100.0,
+        },
+    ),
+}
+
+
+def preset_config(name: str, data: str | Path, changes: Mapping[str, Any]) -> ConfigDict:
+    """The preset before it has seen the data. `changes` come last, here and in `fitted`."""
+    source = {"data.name": "scenes"} if data == "scenes" else {"data.root": data}
+    return with_changes(default_config(), {**choose(PRESETS, "--preset", name).settings, **source, **changes})
+
+
+def fitted(
+    name: str, config: ConfigDict, changes: Mapping[str, Any], records: Partition, devices: int
+) -> Settings:
+    """Takes the resolution, the crop and the steps from the labelled pictures."""
+    preset, (height, width) = PRESETS[name], _typical_size(records.labeled)
+    ideal = math.sqrt(height * width / preset.patches)
+    patch = changes.get("model.patch_size", int(np.clip(round(ideal), *_PATCH_SIZES)))
+    resize = changes.get("data.resize", min(1.0, round(_PATCH_SIZES[1] / ideal, 2)))
+    # A view of a very long picture is cut short, so that it has no more patches than a window.
+    view = [
+        max(-(-16 // patch), min(WINDOW_PATCHES, round(resize * length / patch)))
+        for length in (height, width)
+    ]
+    steps = changes.get(
+        "train.steps", round(preset.steps * np.clip(len(records.labeled) / 16, 1, 16) ** 0.25)
+    )
+    rule = {
+        "model.patch_size": patch,
+        "data.resize": resize,
+        "cache.view": tuple(patch * cells for cells in view),
+        "data.crop": tuple(patch * min(cells, preset.crop) for cells in view),
+        "train.steps": steps,
+        "train.supervised_steps": steps // 3,
+        "train.batch_size": -(-config.train.batch_size // devices) * devices,
+    }
+    return Settings.of(with_changes(config, rule | dict(changes)))
+
+
+def _typical_size(records: Sequence[Record]) -> tuple[int, ...]:
+    sizes = [record.read_image().shape[:2] for record in even_sample(records, _SIZE_SAMPLE)]
+    return sorted(sizes, key=math.prod)[len(sizes) // 2]

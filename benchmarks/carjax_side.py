@@ -32,7 +32,7 @@ class CarjaxSide:
 
         architecture, _ = load_pretrained(settings.model, workload.classes)
         trainer, stage = Trainer(workload.method, architecture), workload.stage
-        last = 2 if BACKBONES[architecture.backbone].size.bottleneck else 1
+        last = 2 if getattr(BACKBONES[architecture.backbone].size, "bottleneck", False) else 1
         gains = {
             path: np.full(x.shape, RESIDUAL_GAIN, np.float32)
             for path, x in trainer.segmenter.shapes.params.items()

@@ -88,6 +88,9 @@ class ModelSettings:
         14, "Pixels along a DINOv2 patch. Below its own 14, it sees a magnified picture.", between(2, 32)
     )
     frozen: bool = setting(False, "Whether the backbone keeps its first weights and statistics.")
+    dropout: float = setting(
+        0.0, "The share of the levels' channels that the head lacks in training.", between(0, 0.9)
+    )
     window: int = setting(
         0,
         "Larger pictures are predicted in windows of this side. 0 is 64 patches, or none for a ResNet.",

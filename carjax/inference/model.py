@@ -17,6 +17,7 @@ from carjax import hardware
 from carjax.inference.description import Description
 from carjax.inference.windows import averaged, likeliest, windows
 from carjax.networks.variables import Blueprint, Variables
+from carjax.ops.planes import softmax, top_class
 from data_pipelines.crops import shrunk
 from data_pipelines.dataset import Image, Mask
 from data_pipelines.errors import UserError
@@ -61,19 +62,17 @@ class Model:
 
     def as_image(self, picture: Picture) -> Image:
         """Reads a file as training did, and refuses what cannot be predicted."""
-        is_file = isinstance(picture, str | os.PathLike)
-        image = (
-            read_image(Path(picture).expanduser(), self.description.white_level)
-            if is_file
-            else np.asarray(picture)
-        )  # type: ignore[arg-type]
+        if isinstance(picture, str | os.PathLike):
+            name, image = str(picture), read_image(Path(picture).expanduser(), self.description.white_level)
+        else:
+            name, image = "The picture", np.asarray(picture)
         if image.dtype != np.uint8 or image.ndim != 3 or image.shape[2] != 3 or not image.size:
             raise UserError(
                 f"Give a path or a uint8 RGB array [height, width, 3], not {image.dtype} {list(image.shape)}."
             )
         if image.shape[0] * image.shape[1] > (limit := int(MAX_PIXELS / self.description.resize**2)):
             raise UserError(
-                f"{picture if is_file else 'The picture'} is {image.shape[1]}x{image.shape[0]}, and the "
+                f"{name} is {image.shape[1]}x{image.shape[0]}, and the "
                 f"limit is {limit:,} pixels. Shrink it, or cut it into tiles."
             )
         return image
@@ -123,9 +122,7 @@ def _jitted_predict(description: Description, as_masks: bool) -> Callable[[Varia
 
     def predict(variables: Variables, images: Array) -> Array:
         logits = blueprint.bind(variables).predict(images)
-        return (
-            logits.argmax(-1).astype(jnp.uint8) if as_masks else jnp.moveaxis(jax.nn.softmax(logits), -1, 1)
-        )
+        return top_class(logits).astype(jnp.uint8) if as_masks else jnp.moveaxis(softmax(logits), -1, 1)
 
     return jax.jit(predict, in_shardings=hardware.shardings())
 

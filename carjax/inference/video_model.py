@@ -13,6 +13,7 @@ from carjax.inference.description import Description
 from carjax.inference.model import Model, Picture, frames_in, network_blueprint
 from carjax.networks.propagation import PROPAGATORS, Carried, VideoArchitecture
 from carjax.networks.variables import Variables
+from carjax.ops.planes import top_class
 from data_pipelines.dataset import Mask
 from data_pipelines.motion import coarse_flow
 
@@ -32,7 +33,7 @@ class VideoModel(Model):
     def _follow(self, frames: Iterable[Picture]) -> Iterator[Mask]:
         start, advance = _jitted(self.description)
         hops, needs_flow = PROPAGATORS[self.architecture.kind].hops, self.architecture.flow == "dis"
-        shape, distances = (), count()
+        shape: tuple[int, ...] | None = None
         for image in map(self.as_image, frames):
             if image.shape != shape:
                 shape, distances = image.shape, count()
@@ -44,7 +45,7 @@ class VideoModel(Model):
                 moved, masks = advance(self.variables, carried, frame[None], flow)
                 if hops:
                     reference, carried = frame, moved
-            yield np.asarray(masks)[0, : shape[0], : shape[1]].copy()
+            yield np.asarray(masks)[0, : image.shape[0], : image.shape[1]].copy()
 
 
 def as_model(description: Description, variables: Variables) -> Model:
@@ -61,13 +62,13 @@ def _jitted(description: Description) -> tuple[Callable[..., tuple[Carried, Arra
     def start(variables: Variables, frames: Array) -> tuple[Carried, Array]:
         network = blueprint.bind(variables)
         carried = network.start(frames)
-        return carried, network.key_output(carried).argmax(-1).astype(jnp.uint8)
+        return carried, top_class(network.key_output(carried)).astype(jnp.uint8)
 
     def advance(
         variables: Variables, carried: Carried, frames: Array, flow: Array | None
     ) -> tuple[Carried, Array]:
         network = blueprint.bind(variables)
         carried = network.advance(carried, frames, flow)
-        return carried, network.output(carried).argmax(-1).astype(jnp.uint8)
+        return carried, top_class(network.output(carried)).astype(jnp.uint8)
 
     return jax.jit(start), jax.jit(advance)

@@ -46,7 +46,8 @@ class _Streak:
     """For how many frames each pixel has had its label."""
 
     def __init__(self) -> None:
-        self._labels = self._lengths = np.zeros(0, np.uint8)
+        self._labels: Mask = np.zeros(0, np.uint8)
+        self._lengths: np.ndarray = np.zeros(0, np.int32)
 
     def add(self, labels: Mask) -> np.ndarray:
         before = self._lengths * (labels == self._labels) if labels.shape == self._labels.shape else 0

@@ -3,9 +3,8 @@
 `docs/video.md` says where this follows the code of TDC's authors, and where it cannot.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Any
 
 import jax.numpy as jnp
 from jax import lax
@@ -15,6 +14,7 @@ from carjax.methods.base import Batch, Context, Crops, Loss, Stage
 from carjax.methods.supervised import Supervised
 from carjax.networks.propagation import Carried
 from carjax.ops.losses import cross_entropy
+from carjax.ops.planes import top_class
 from data_pipelines.dataset import IGNORE
 
 _SMALLEST_PROBABILITY = 1e-6
@@ -33,7 +33,7 @@ class Propagation(Supervised):
         """How far back a clip's frames are drawn from: 9 for the usual interval of 5."""
         return 2 * self.settings.video.key_interval - 1
 
-    def stage(self, name: str, steps: int, loss: Any, *trained: str) -> Stage:
+    def stage(self, name: str, steps: int, loss: Callable[[Context, Batch], Loss], *trained: str) -> Stage:
         video = self.settings.video
         optimizer = replace(
             self.settings.optimizer,
@@ -105,11 +105,11 @@ class Davss(Propagation):
         """Stage A: predict where the carried labels differ from the heavy segmenter's own."""
         network, clips, losses = context.networks["segmenter"], batch["histories"], []
         for carried in self.follow(context, clips):
-            wrong = network.key_output(carried).argmax(-1) != self._own_labels(context, carried)
+            wrong = top_class(network.key_output(carried)) != self._own_labels(context, carried)
             distortion = network.distortion_map(carried, train=True)[..., 0]
             likelihood = jnp.where(wrong, distortion, 1 - distortion)
             losses.append(-jnp.log(jnp.maximum(likelihood, _SMALLEST_PROBABILITY)).mean(where=clips["valid"]))
-        return sum(losses) / len(losses), {}
+        return jnp.stack(losses).mean(), {}
 
     def correction_loss(self, context: Context, batch: Batch) -> Loss:
         """Stage B. The middle frame has no mask, so the heavy segmenter labels it."""
@@ -128,10 +128,10 @@ class Davss(Propagation):
                 parts.correction, labels, class_weights=weights, pixel_weights=distortion
             )
             losses.append((warped + blended) / 2 + correction)
-        return sum(losses) / len(losses), {"supervised_loss": blended}
+        return jnp.stack(losses).mean(), {"supervised_loss": blended}
 
     def _own_labels(self, context: Context, carried: Carried) -> Array:
-        return context.networks["segmenter"].predict(carried.reference).argmax(-1)
+        return top_class(context.networks["segmenter"].predict(carried.reference))
 
 
 PROPAGATIONS: dict[str, type[Propagation]] = {"accel": Accel, "dff": Dff, "davss": Davss}

@@ -10,6 +10,7 @@ from carjax.methods.base import Batch, Context, Crops, Loss, Stage
 from carjax.methods.supervised import Supervised
 from carjax.networks.segmenter import Segmentation
 from carjax.ops.losses import cross_entropy
+from carjax.ops.planes import top_class
 from carjax.ops.views import deinterleave, interleave, paste, random_boxes, random_classes
 from data_pipelines.dataset import IGNORE
 
@@ -41,7 +42,7 @@ class SelfTraining(Supervised):
         """The teacher's output for the unchanged crops, and its labels."""
         assert context.teacher is not None
         output = context.teacher(crops["image"], train=False)
-        return output, jnp.where(crops["valid"], output.pixel_logits.argmax(-1), IGNORE)
+        return output, jnp.where(crops["valid"], top_class(output.pixel_logits), IGNORE)
 
     def pseudo_labels(self, context: Context, crops: Crops) -> dict[str, Array]:
         return {"pseudo_label": self.ask_teacher(context, crops)[1]}

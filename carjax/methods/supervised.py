@@ -57,7 +57,9 @@ class Supervised(Method):
         return cross_entropy(logits, masks, class_weights=self.class_weights(context))
 
     def count_classes(self, context: Context, masks: Array) -> None:
-        context.memory["class_counts"] += jax.nn.one_hot(masks.astype(jnp.int32), self.classes).sum((0, 1, 2))
+        context.memory["class_counts"] += jax.nn.one_hot(masks.astype(jnp.int32), self.classes, axis=0).sum(
+            (1, 2, 3)
+        )
 
     def class_weights(self, context: Context) -> Array:
         return balancing_weights(context.memory["class_counts"], self.settings.train.class_balance)

@@ -15,7 +15,7 @@ from carjax.ops.views import deinterleave, interleave
 
 _XAVIER = jax.nn.initializers.xavier_normal()
 # The widths of each level's convolutions. A level's first one strides.
-_ENCODER = ((32,), (64,), (128, 128), (256, 256), (256, 256), (512, 512))
+_ENCODER: tuple[tuple[int, ...], ...] = ((32,), (64,), (128, 128), (256, 256), (256, 256), (512, 512))
 _DECODER = (256, 128, 64, 32)
 
 

@@ -76,7 +76,8 @@ class LayerNorm(nnx.Module):
         self.scale, self.bias = nnx.Param(jnp.ones(width)), nnx.Param(jnp.zeros(width))
 
     def __call__(self, x: Array) -> Array:
-        return jax.nn.standardize(x, epsilon=1e-6, algorithm="stable") * self.scale[...] + self.bias[...]
+        x -= x.mean(-1, keepdims=True)
+        return x * jax.lax.rsqrt(jnp.mean(x * x, -1, keepdims=True) + 1e-6) * self.scale[...] + self.bias[...]
 
 
 class BatchNorm(nnx.Module):

@@ -5,36 +5,38 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array
 
-from carjax.networks.layers import BatchNorm, Conv, ConvNorm
+from carjax.networks.layers import BatchNorm, Conv, ConvNorm, TransposedConv
 from carjax.ops.grid import Grid
 
-_SEMANTIC_WIDTH, _DETAIL_WIDTH, _WIDTH = 128, 32, 64
+_PROJECTED, _CONTEXT, _BRANCH, _FUSED = 192, 128, 32, 48
 
 
 class LightHead(nnx.Module):
-    """Sums the projected levels on the last one's grid, and joins them with the picture's own at stride 4."""
+    """Sums the projected levels, splits each cell in four, and joins that with the picture at stride 4."""
 
     def __init__(self, widths: tuple[int, ...], grids: tuple[Grid, ...], classes: int, *, rngs: nnx.Rngs):
-        self.level_grids, self.grid, self.width = grids, Grid(4), _WIDTH
-        self.project = nnx.List([Conv(inputs, _SEMANTIC_WIDTH, rngs=rngs) for inputs in widths])
-        self.norm = BatchNorm(_SEMANTIC_WIDTH)
-        self.context = ConvNorm(_SEMANTIC_WIDTH, _DETAIL_WIDTH, 3, rngs=rngs)
-        self.stem = ConvNorm(3, _DETAIL_WIDTH // 2, 3, stride=2, rngs=rngs)
-        self.detail = ConvNorm(_DETAIL_WIDTH // 2, _DETAIL_WIDTH, 3, stride=2, rngs=rngs)
-        self.fuse = ConvNorm(2 * _DETAIL_WIDTH, _WIDTH, 3, rngs=rngs)
-        self.classifier = Conv(_WIDTH, classes, bias=True, init=jax.nn.initializers.normal(0.01), rngs=rngs)
+        self.level_grids, self.grid, self.width = grids, Grid(4), _FUSED
+        self.split_grid = Grid(grids[-1].stride / 2, origin=grids[-1].origin - grids[-1].stride / 4)
+        self.project = nnx.List([Conv(inputs, _PROJECTED, rngs=rngs) for inputs in widths])
+        self.norm = BatchNorm(_PROJECTED)
+        self.context = ConvNorm(_PROJECTED, _CONTEXT, 3, rngs=rngs)
+        self.split = TransposedConv(_CONTEXT, _BRANCH, 2, rngs=rngs)
+        self.stem = ConvNorm(3, _BRANCH // 2, 3, stride=2, rngs=rngs)
+        self.detail = ConvNorm(_BRANCH // 2, _BRANCH, 3, stride=2, rngs=rngs)
+        self.fuse = ConvNorm(2 * _BRANCH, _FUSED, 3, rngs=rngs)
+        self.classifier = Conv(_FUSED, classes, bias=True, init=jax.nn.initializers.normal(0.01), rngs=rngs)
 
     def __call__(
         self, levels: tuple[Array, ...], images: Array, *, train: bool, rngs: nnx.Rngs | None
     ) -> tuple[Array, Array]:
         """Returns features and logits."""
-        coarse, shape = self.level_grids[-1], levels[-1].shape[1:3]
         first, *others = (
-            grid.resample(project(x), coarse, shape)
+            grid.resample(project(x), self.level_grids[-1], levels[-1].shape[1:3])
             for x, grid, project in zip(levels, self.level_grids, self.project, strict=True)
         )
         semantic = jax.nn.relu(self.norm(sum(others, first), train=train)).astype(images.dtype)
+        semantic = self.split(self.context(semantic, train=train))
         detail = self.detail(self.stem(images, train=train), train=train)
-        semantic = coarse.resample(self.context(semantic, train=train), self.grid, detail.shape[1:3])
-        features = self.fuse(jnp.concatenate([semantic.astype(images.dtype), detail], -1), train=train)
+        semantic = self.split_grid.resample(semantic, self.grid, detail.shape[1:3]).astype(images.dtype)
+        features = self.fuse(jnp.concatenate([semantic, detail], -1), train=train)
         return features, self.classifier(features)

@@ -3,7 +3,6 @@
 import logging
 import re
 from collections.abc import Mapping
-from functools import reduce
 
 import numpy as np
 
@@ -84,7 +83,7 @@ def import_weights(tensors: Tensors, shapes: Variables, source: str) -> Tensors:
 def import_dinov2(tensors: Tensors, shapes: Variables, source: str) -> Tensors:
     """The backbone's variables by path."""
     wanted = {path: x.shape for path, x in shapes.params.items() if path.startswith("backbone/")}
-    names = {path: reduce(lambda name, rule: re.sub(*rule, name), _DINOV2.items(), path) for path in wanted}
+    names = {path: _dinov2_name(path) for path in wanted}
     found = {
         path: np.ascontiguousarray(x.reshape(len(x), -1).T if path.endswith("kernel") else x, np.float32)
         for path, name in names.items()
@@ -93,6 +92,12 @@ def import_dinov2(tensors: Tensors, shapes: Variables, source: str) -> Tensors:
     theirs = {name for name in tensors if name.startswith(("encoder.", "embeddings.register"))}
     _check_fit(found, wanted, names, theirs, source, "transformers")
     return found
+
+
+def _dinov2_name(path: str) -> str:
+    for pattern, replacement in _DINOV2.items():
+        path = re.sub(pattern, replacement, path)
+    return path
 
 
 def _check_fit(

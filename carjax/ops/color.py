@@ -5,8 +5,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray, Real
 
 from carjax.ops.matmul import materialize
+from carjax.ops.planes import from_planes, to_planes
 
-_LUMA = (0.299, 0.587, 0.114)
 _BLUR_RADIUS = 6
 
 
@@ -26,9 +26,9 @@ def strong_colors(key: PRNGKeyArray, images: Real[Array, "b h w 3"]) -> Float[Ar
     """UniMatch's: a colour jitter for 80% of images, then grey for 20%, then a blur for half."""
     amounts, order, coins = jax.random.uniform(key, (3, 4, len(images)))
     changes = (amounts - 0.5) * (coins[0] < 0.8)
-    images = jitter_in_order(images.astype(jnp.float32), 1 + changes[:3], 180 * changes[3], order)
-    images = jnp.where(_each(coins[1] < 0.2), _grey(images), images)
-    return blur(images, jnp.where(coins[2] < 0.5, 0.1 + 1.9 * coins[3], 0))
+    planes = to_planes(jitter_in_order(images.astype(jnp.float32), 1 + changes[:3], 180 * changes[3], order))
+    planes = jnp.where(_each(coins[1] < 0.2), _grey(planes), planes)
+    return blur(from_planes(planes), jnp.where(coins[2] < 0.5, 0.1 + 1.9 * coins[3], 0))
 
 
 def jitter_in_order(
@@ -40,50 +40,58 @@ def jitter_in_order(
     """torchvision's brightness, contrast, saturation and hue, applied by rising `order` in each image."""
 
     def blend(images: Array, due: Array) -> Array:
+        planes = to_planes(images)
         # All three blend with something grey, so each image can take its own without a branch.
         for kind in jnp.argsort(order[:3], axis=0):
-            grey, chosen = _grey(images), kind == jnp.arange(3)[:, None]
-            target = _each(chosen[1]) * grey.mean((1, 2), keepdims=True) + _each(chosen[2]) * grey
+            grey, chosen = _grey(planes), kind == jnp.arange(3)[:, None]
+            target = _each(chosen[1] * grey.mean((1, 2))) + _each(chosen[2]) * grey
             factor = _each(1 + jnp.sum((factors - 1) * (chosen & due), 0))
-            images = jnp.clip(target + factor * (images - target), 0, 255)
-        return images
+            planes = jnp.clip(target + factor * (planes - target), 0, 255)
+        return from_planes(planes)
 
     before_hue = order[:3] < order[3]
-    images = adjust_hsv(blend(images, before_hue), saturation=jnp.ones(()), degrees=_each(degrees))
+    images = adjust_hsv(blend(images, before_hue), saturation=1.0, degrees=degrees[:, None, None, None])
     return blend(images, ~before_hue)
 
 
 def blur(images: Float[Array, "b h w 3"], sigmas: Float[Array, " b"]) -> Float[Array, "b h w 3"]:
     """A Gaussian for sigmas up to 2. The border extends outwards."""
-    offsets = jnp.arange(-_BLUR_RADIUS, _BLUR_RADIUS + 1)[:, None]
+    offsets, planes = jnp.arange(-_BLUR_RADIUS, _BLUR_RADIUS + 1)[:, None], to_planes(images)
     taps = jax.nn.softmax(-((offsets / jnp.maximum(sigmas, 1e-2)) ** 2) / 2, axis=0)
-    for axis in (1, 2):
+    for axis in (2, 3):
         padding = [(_BLUR_RADIUS,) * 2 if i == axis else (0, 0) for i in range(4)]
         # Written out, or XLA would repeat all the work before it for each tap.
-        padded, length = materialize(jnp.pad(images, padding, mode="edge")), images.shape[axis]
+        padded, length = materialize(jnp.pad(planes, padding, mode="edge")), planes.shape[axis]
         first, *others = (
             _each(tap) * jax.lax.slice_in_dim(padded, i, i + length, axis=axis) for i, tap in enumerate(taps)
         )
-        images = sum(others, first)
-    return images
+        planes = sum(others, first)
+    return from_planes(planes)
 
 
-def _grey(images: Array) -> Array:
-    return jnp.sum(images * jnp.array(_LUMA), -1, keepdims=True)
+def adjust_hsv(
+    images: Float[Array, "... 3"], *, saturation: Array | float, degrees: Array
+) -> Float[Array, "... 3"]:
+    """Multiplies HSV saturation, up to full saturation, and turns the hue. Both broadcast with `images`."""
+    red, green, blue = to_planes(images)
+    saturation, degrees = (jnp.broadcast_to(x, images.shape)[..., 0] for x in (saturation, degrees))
+    value = jnp.maximum(jnp.maximum(red, green), blue)
+    chroma = value - jnp.minimum(jnp.minimum(red, green), blue)
+    sixths = jnp.where(
+        value == red,
+        green - blue,
+        jnp.where(value == green, blue - red + 2 * chroma, red - green + 4 * chroma),
+    ) / jnp.where(chroma > 0, chroma, 1)
+    phase = jnp.stack([sixths + degrees / 60 + offset for offset in (5, 3, 1)])
+    phase -= 6 * jnp.floor(phase / 6)  # `%` would call the C library for each value.
+    depth = jnp.clip(jnp.minimum(phase, 4 - phase), 0, 1)
+    return from_planes(value - jnp.minimum(chroma * saturation, value) * depth)
+
+
+def _grey(planes: Array) -> Array:
+    return 0.299 * planes[0] + 0.587 * planes[1] + 0.114 * planes[2]
 
 
 def _each(values: Array) -> Array:
-    """One value for each image."""
-    return values[:, None, None, None]
-
-
-def adjust_hsv(images: Float[Array, "... 3"], *, saturation: Array, degrees: Array) -> Float[Array, "... 3"]:
-    """Multiplies HSV saturation, up to full saturation, and turns the hue."""
-    red, green, blue = jnp.split(images, 3, -1)
-    value = images.max(-1, keepdims=True)
-    chroma = value - images.min(-1, keepdims=True)
-    sixths = jnp.select(
-        [value == red, value == green], [green - blue, blue - red + 2 * chroma], red - green + 4 * chroma
-    ) / jnp.where(chroma > 0, chroma, 1)
-    phase = (sixths + degrees / 60 + jnp.array([5, 3, 1])) % 6
-    return value - jnp.minimum(chroma * saturation, value) * jnp.clip(jnp.minimum(phase, 4 - phase), 0, 1)
+    """One value for each image of a plane."""
+    return values[:, None, None]

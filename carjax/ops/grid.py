@@ -1,11 +1,16 @@
 """Moving between pixels and the cells of feature maps."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Shaped
+
+from carjax.ops.planes import from_planes, to_planes
+
+_product = partial(jnp.einsum, precision=lax.Precision.HIGHEST)
 
 
 @dataclass(frozen=True)
@@ -21,7 +26,11 @@ class Grid:
 
     def upsample(self, cells: Float[Array, "b h w c"], size: tuple[int, ...]) -> Float[Array, "b H W c"]:
         """Interpolates bilinearly to `size` pixels."""
-        return self.resample(cells, Grid(stride=1), size)
+        rows, columns = ((np.arange(length) - self.origin) / self.stride for length in size)
+        wide = _product("cbhw,Ww->cbhW", to_planes(cells), _weights(columns, cells.shape[2]))
+        # A batch of small products, so that the result lies in planes without a transposition.
+        weights = jnp.broadcast_to(_weights(rows, cells.shape[1]), (*wide.shape[:2], size[0], cells.shape[1]))
+        return from_planes(_product("cbHh,cbhW->cbHW", weights, wide))
 
     def resample(
         self, cells: Float[Array, "b h w c"], onto: "Grid", shape: tuple[int, ...]
@@ -53,12 +62,10 @@ def resize_aligned(cells: Float[Array, "b h w c"], shape: tuple[int, ...]) -> Fl
 
 def _interpolate(cells: Array, rows: np.ndarray, columns: np.ndarray) -> Array:
     """Bilinearly, at these positions in cells."""
+    wide = _product("Ww,bhwc->bhWc", _weights(columns, cells.shape[2]), cells)
+    return _product("Hh,bhWc->bHWc", _weights(rows, cells.shape[1]), wide)
 
-    def weights(positions: np.ndarray, count: int) -> np.ndarray:
-        distances = np.abs(np.clip(positions, 0, count - 1)[:, None] - np.arange(count))
-        return np.maximum(1 - distances, 0).astype(np.float32)
 
-    wide = jnp.einsum(
-        "Ww,bhwc->bhWc", weights(columns, cells.shape[2]), cells, precision=lax.Precision.HIGHEST
-    )
-    return jnp.einsum("Hh,bhWc->bHWc", weights(rows, cells.shape[1]), wide, precision=lax.Precision.HIGHEST)
+def _weights(positions: np.ndarray, count: int) -> Float[np.ndarray, "positions count"]:
+    distances = np.abs(np.clip(positions, 0, count - 1)[:, None] - np.arange(count))
+    return np.maximum(1 - distances, 0).astype(np.float32)

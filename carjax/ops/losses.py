@@ -5,6 +5,8 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Integer
 
+from carjax.ops.planes import plane_numbers, to_planes
+
 
 def cross_entropy(
     logits: Float[Array, "*pixels classes"],
@@ -19,15 +21,16 @@ def cross_entropy(
     `w` is `pixel_weights` times, if `self_weighted`, the pixel's own top probability, which passes no
     gradient (CARD Eq. 13, 15 and 16). With `class_weights`, the mean weights each pixel by its label.
     """
-    log_probabilities = jax.nn.log_softmax(logits)
-    chosen = jax.nn.one_hot(labels.astype(jnp.int32), logits.shape[-1])
-    if class_weights is not None:
-        chosen *= class_weights
-    losses = -jnp.sum(chosen * log_probabilities, -1) * pixel_weights
+    planes, labels = to_planes(logits), labels.astype(jnp.int32)
+    shifted = planes - lax.stop_gradient(planes.max(0))
+    normalizer = jnp.exp(shifted).sum(0)
+    losses = (jnp.log(normalizer) - shifted.sum(0, where=plane_numbers(planes) == labels)) * pixel_weights
     if self_weighted:
-        losses *= lax.stop_gradient(jnp.exp(log_probabilities.max(-1)))
-    total = chosen.sum()
-    return losses.sum() / jnp.where(total > 0, total, 1)
+        losses /= lax.stop_gradient(normalizer)
+    table = jnp.ones(len(planes)) if class_weights is None else jnp.asarray(class_weights)
+    weights = table.at[labels].get(mode="fill", fill_value=0, wrap_negative_indices=False)
+    total = weights.sum()
+    return jnp.sum(weights * losses) / jnp.where(total > 0, total, 1)
 
 
 def hard_pixels(
@@ -38,10 +41,9 @@ def hard_pixels(
     below: float = 0.7,
 ) -> Bool[Array, "*pixels"]:
     """OHEM: the pixels whose label's probability is at most `below`, or else the `at_least` hardest."""
-    chosen = jax.nn.one_hot(labels.astype(jnp.int32), logits.shape[-1], dtype=bool)
-    probabilities = jnp.where(
-        chosen.any(-1), jax.nn.softmax(lax.stop_gradient(logits)).sum(-1, where=chosen), 2
-    )
+    planes = jax.nn.softmax(to_planes(lax.stop_gradient(logits)), 0)
+    chosen = plane_numbers(planes) == labels
+    probabilities = jnp.where(chosen.any(0), planes.sum(0, where=chosen), 2)
 
     # Bisection needs only sums, where a sort would gather the batch on one device.
     def halve(_: Array, bounds: tuple[Array, Array]) -> tuple[Array, Array]:

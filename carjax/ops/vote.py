@@ -6,6 +6,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from carjax.ops.attention import attend
 from carjax.ops.normalization import unit_vectors
+from carjax.ops.planes import from_planes, to_planes, top_class
 
 _NO_SAY = -1e30
 
@@ -41,4 +42,4 @@ def correct_labels(
     noisy: Bool[Array, "*pixels"],
 ) -> Int[Array, "*pixels"]:
     """CARD Eq. 11 and 12: the best class of `p + votes` where `noisy`, and of `p` elsewhere."""
-    return jnp.argmax(probabilities + noisy[..., None] * votes, -1)
+    return top_class(from_planes(to_planes(probabilities) + noisy * to_planes(votes)))

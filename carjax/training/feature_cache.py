@@ -61,7 +61,7 @@ class FeatureCache:
         size, streams = self._settings.train.batch_size, {name: self._crops(name) for name in stage.streams}
 
         def batches_at(step: int) -> dict[str, Any]:
-            batch = {
+            batch: dict[str, Any] = {
                 name: stack([crops[step * size + row] for row in range(size)])
                 for name, crops in streams.items()
             }
@@ -135,14 +135,15 @@ def _crop(view: Example, rng: np.random.Generator, size: tuple[int, int], patch:
         rng.integers(max(0, extent - length) // patch + 1)
         for extent, length in zip(extents, size, strict=True)
     )
-    direction = rng.choice([1, -1])
+    mirrored, axis = rng.choice([False, True]), view["valid"].ndim - 2
 
     def cut(key: str, x: np.ndarray) -> np.ndarray:
-        unit, channels = 1 if key == "tokens" else patch, (slice(None),) * (key in ("pixels", "tokens"))
+        unit = 1 if key == "tokens" else patch
         rows, columns = (
             slice(start * unit, (start + length // patch) * unit)
             for start, length in zip((top, left), size, strict=True)
         )
-        return x[..., rows, columns, *channels][..., ::direction, *channels]
+        window = x[(slice(None),) * axis + (rows, columns)]
+        return np.flip(window, axis + 1) if mirrored else window
 
     return {key: cut(key, x) for key, x in view.items()}

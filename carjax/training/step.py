@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Mapping
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -29,7 +30,8 @@ class Trainer:
     def __init__(self, method: Method, architecture: Architecture | VideoArchitecture):
         self.method, self.settings = method, method.settings
         self.replicated, self.divided = hardware.shardings()
-        build = partial(architecture.build, dtype=hardware.compute_dtype(self.settings.train.precision))
+        dtype = hardware.compute_dtype(self.settings.train.precision)
+        build: Callable[..., Any] = partial(architecture.build, dtype=dtype)
         self.segmenter = Blueprint(lambda rngs: build(rngs=rngs))
         self.networks = Blueprint(lambda rngs: nnx.Dict(method.networks(partial(build, rngs=rngs), rngs)))
 

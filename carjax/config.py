@@ -234,7 +234,7 @@ class CacheSettings:
     labeled_views: int = setting(
         96, "How many show labelled pictures, unless there are more of those.", POSITIVE
     )
-    unlabeled_views: int = setting(192, "How many show unlabelled pictures or frames, at most.", POSITIVE)
+    unlabeled_views: int = setting(160, "How many show unlabelled pictures or frames, at most.", POSITIVE)
 
 
 @dataclass(frozen=True)

@@ -3,11 +3,12 @@
 import logging
 import sys
 import tempfile
-from collections.abc import Callable, Generator
-from contextlib import closing
+from collections import defaultdict
+from collections.abc import Callable, Generator, Iterable
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import grain
 import jax
@@ -48,13 +49,19 @@ class FeatureCache:
         self._variables, self._views = jax.tree.map(jnp.copy, variables), dict[str, Example]()
         self.cropping = feed.cropping
 
-        def encode(variables: Variables, images: Array, seed: Array, jitter: Array) -> tuple[Array, Array]:
-            jittered = jitter_colors(jax.random.key(seed), images, self._settings.data.color_jitter)
-            images = jnp.where(jitter, jittered.round().astype(jnp.uint8), images)
+        def jitter(row: Array, image: Array) -> Array:
+            key = jax.random.fold_in(jax.random.key(self._settings.seed), row)
+            return (
+                jitter_colors(key, image[None], self._settings.data.color_jitter)[0].round().astype(jnp.uint8)
+            )
+
+        def encode(variables: Variables, images: Array, rows: Array, labeled: Array) -> tuple[Array, Array]:
+            # The teacher needs unlabelled views as they are.
+            images = jnp.where(labeled, jax.vmap(jitter)(rows, images), images)
             return images, network.bind(variables).encode(images).tokens.astype(jnp.float16)
 
         replicated, divided = hardware.shardings()
-        self._encode: Callable = jax.jit(encode, in_shardings=(replicated, divided, None, None))
+        self._encode: Callable = jax.jit(encode, in_shardings=(replicated, divided, divided, replicated))
 
     def batches(self, stage: Stage, start_step: int) -> Generator[dict[str, Any], None, None]:
         """As `Feed.batches`, but each `image` is `Encoded`."""
@@ -104,26 +111,38 @@ class FeatureCache:
             seed=settings.seed,
             start_step=0,
         )
-        views: Example = {}
         with closing(batches), terminal.progress_bar() as bar:
             starts = bar.track(range(0, count, devices), description=f"encoding ({name})")
-            for start, batch in zip(starts, batches, strict=False):
-                for key, x in self._with_tokens(batch[name], start, jitter=name == "labeled").items():
-                    if key not in views:
-                        with tempfile.TemporaryFile(dir=self._folder) as file:
-                            views[key] = np.memmap(file, x.dtype, "w+", shape=(count, *x.shape[1:]))
-                    views[key][start : start + devices] = x[: count - start]
-        return views
+            views = (
+                self._with_tokens(batch[name], start + np.arange(devices), labeled=name == "labeled")
+                for start, batch in zip(starts, batches, strict=False)
+            )
+            return {key: x[:count] for key, x in _on_disk(views, self._folder).items()}
 
-    def _with_tokens(self, crops: Example, start: int, *, jitter: bool) -> Example:
+    def _with_tokens(self, crops: Example, rows: np.ndarray, *, labeled: bool) -> Example:
         """A clip's frames are encoded one at a time, so that one program serves every stream."""
         images = crops.pop("image")
         frames = images.reshape(len(images), -1, *images.shape[-3:]).swapaxes(0, 1)
-        encoded = [self._encode(self._variables, x, self._settings.seed ^ start, jitter) for x in frames]
+        encoded = [self._encode(self._variables, x, rows, labeled) for x in frames]
         pixels, tokens = (np.stack(parts, 1) for parts in zip(*encoded, strict=True))
         return crops | {
             "pixels": pixels.reshape(images.shape),
             "tokens": tokens.reshape(*images.shape[:-3], *tokens.shape[2:]),
+        }
+
+
+def _on_disk(batches: Iterable[Example], folder: Path) -> Example:
+    """The batches joined, as memory maps. They are written plainly, since a map would crash on a full disk."""
+    with ExitStack() as open_files:
+        files: dict[str, IO[bytes]] = defaultdict(
+            lambda: open_files.enter_context(tempfile.TemporaryFile(dir=folder))
+        )
+        for batch in batches:
+            for key, x in batch.items():
+                files[key].write(x.tobytes())
+                files[key].flush()
+        return {
+            key: np.memmap(files[key], x.dtype, "r").reshape(-1, *x.shape[1:]) for key, x in batch.items()
         }
 
 

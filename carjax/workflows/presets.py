@@ -24,6 +24,7 @@ class Preset(NamedTuple):
     """The side of a training crop, in patches."""
     steps: int
     """For up to 16 labelled pictures."""
+    supervised_share: float
     settings: Mapping[str, Any]
 
 
@@ -44,7 +45,8 @@ PRESETS = {
     "quick": Preset(
         patches=1700,
         crop=20,
-        steps=1000,
+        steps=1200,
+        supervised_share=2 / 3,
         settings=_SHARED
         | {
             "model.frozen": True,
@@ -60,6 +62,7 @@ PRESETS = {
         patches=2700,
         crop=24,
         steps=2000,
+        supervised_share=1 / 3,
         settings=_SHARED
         | {
             "train.batch_size": 2,
@@ -99,7 +102,7 @@ def fitted(
         "cache.view": tuple(patch * cells for cells in view),
         "data.crop": tuple(patch * min(cells, preset.crop) for cells in view),
         "train.steps": steps,
-        "train.supervised_steps": steps // 3,
+        "train.supervised_steps": round(preset.supervised_share * steps),
         "train.batch_size": -(-config.train.batch_size // devices) * devices,
     }
     return Settings.of(with_changes(config, rule | dict(changes)))

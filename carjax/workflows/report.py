@@ -61,6 +61,6 @@ def _curves(rows: list[dict[str, Any]]) -> bytes:
                 *np.transpose([(row["step"], row[name]) for row in rows if name in row]), ".-", label=name
             )
         axes.set(xlabel="step", title=title)
-        axes.legend(frameon=False)
+        axes.legend(frameon=False, loc="lower right" if title == "mIoU" else "upper right")
     figure.savefig(png, format="png")
     return png.getvalue()

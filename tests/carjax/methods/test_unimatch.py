@@ -16,7 +16,9 @@ def test_the_loss_matches_a_plain_version(make_trainer, make_state, make_context
     def spy(context, images, perturb):
         output = segment(context, images, perturb)
         seen.update(
-            images=images, logits=output.pixel_logits, factors=perturb(np.ones((6, 1, 1, 40)))[:, 0, 0]
+            images=images,
+            logits=output.pixel_logits,
+            factors=perturb(np.ones((6, 1, 1, 40), np.float32))[:, 0, 0],
         )
         return output
 

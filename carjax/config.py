@@ -242,7 +242,7 @@ class VideoSettings:
     model: str = setting(
         "none", "The video model to build on the segmenter.", one_of("none", "accel", "dff", "davss")
     )
-    key_interval: int = setting(5, "Frames from one key frame to the next.", between(2, 100))
+    key_interval: int = setting(5, "Frames from one key frame to the next.", between(2, 30))
     flow: str = setting("dis", "OpenCV's `dis`, a file with FlowNetS's weights, or an `untrained` FlowNetS.")
     key_model: str = setting(
         "", "A trained model or run for the key frames. Without one, it is trained first."

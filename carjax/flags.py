@@ -34,6 +34,8 @@ def plain_errors(usage: str) -> Iterator[None]:
         text = str(error)
         if error.args and isinstance(error.args[0], KeyError):
             text = "There is no setting " + error.args[0].args[0].replace("\n", ". ")
+        elif "takes 0 positional arguments" in text:
+            text = "This config has no forms. Put nothing after the file's name."
         elif "Traceback" in text or "Attempted" in text:
             text = "--config: " + text.strip().splitlines()[-1].strip()
         raise UserError(f"{text}\n{usage}") from error

@@ -62,10 +62,12 @@ def with_earlier_frames(
     kept = [history for history in found if len(history.candidates) >= frames]
     need = "the frame" if frames == 1 else f"the {frames} frames"
     if not kept:
-        cure = dataset.frames_download or f"give videos whose frames are at most {MAX_STEP} apart"
+        most = max(len(history.candidates) for history in found)
+        download = dataset.frames_download or f"give videos whose frames are at most {MAX_STEP} apart"
+        cure = f"Lower the key interval to {most + 1}" if most else f"Label later frames, or {download}"
         raise UserError(
-            f"None of the {len(found):,} labelled frames {purpose} has {need} just before it, which a video "
-            f"model needs. To cure that, {cure}."
+            f"None of the {len(found):,} labelled frames {purpose} has {need} just before it, which this "
+            f"video model needs. {cure}."
         )
     if short := [history.name for history in found if len(history.candidates) < frames]:
         logging.getLogger(__name__).warning(

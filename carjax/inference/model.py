@@ -22,9 +22,11 @@ from data_pipelines.crops import shrunk
 from data_pipelines.dataset import Image, Mask
 from data_pipelines.errors import UserError
 from data_pipelines.images import read_image
+from data_pipelines.videos import frames_of
 
 Tag = TypeVar("Tag")
 Picture = Image | str | os.PathLike[str]
+Video = Iterable[Picture] | str | os.PathLike[str]
 
 MAX_PIXELS = 25_000_000
 
@@ -41,8 +43,8 @@ class Model:
         [(_, mask)] = self.predict_all([(None, image)])
         return mask
 
-    def predict_video(self, frames: Iterable[Picture]) -> Iterator[Mask]:
-        """One mask for each frame, in order."""
+    def predict_video(self, frames: Video) -> Iterator[Mask]:
+        """One mask for each frame, in order. `frames` yields pictures, or names a video file."""
         return map(self.predict, frames_in(frames))
 
     def predict_all(self, tagged: Iterable[tuple[Tag, Picture]]) -> Iterator[tuple[Tag, Mask]]:
@@ -127,7 +129,5 @@ def _jitted_predict(description: Description, as_masks: bool) -> Callable[[Varia
     return jax.jit(predict, in_shardings=hardware.shardings())
 
 
-def frames_in(video: Iterable[Picture]) -> Iterable[Picture]:
-    if isinstance(video, str | os.PathLike):
-        raise UserError(f"predict_video takes a video's frames, as arrays or paths, not the file {video}.")
-    return video
+def frames_in(video: Video) -> Iterable[Picture]:
+    return frames_of(Path(video).expanduser()) if isinstance(video, str | os.PathLike) else video

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array
 
 from carjax.inference.description import Description
-from carjax.inference.model import Model, Picture, frames_in, network_blueprint
+from carjax.inference.model import Model, Picture, Video, frames_in, network_blueprint
 from carjax.networks.propagation import PROPAGATORS, Carried, VideoArchitecture
 from carjax.networks.variables import Variables
 from carjax.ops.planes import top_class
@@ -26,7 +26,7 @@ class VideoModel(Model):
         assert isinstance(self.description.architecture, VideoArchitecture)
         return self.description.architecture
 
-    def predict_video(self, frames: Iterable[Picture]) -> Iterator[Mask]:
+    def predict_video(self, frames: Video) -> Iterator[Mask]:
         """One mask for each frame, in order. The first frame is a key frame, and so is one of a new size."""
         return self._follow(frames_in(frames))
 

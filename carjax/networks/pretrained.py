@@ -1,12 +1,14 @@
 """From the `model` settings to an architecture and the weights that it starts with."""
 
 import logging
+from pathlib import Path
 
 from carjax.config import ModelSettings, choose
 from carjax.networks.segmenter import BACKBONES, PREPROCESSING, Architecture, Segmenter
 from carjax.networks.variables import Blueprint
 from carjax.networks.weight_files import Tensors, read_tensors
 from carjax.networks.weight_import import import_dinov2, import_flownet, import_weights, layout_of
+from data_pipelines.errors import UserError
 
 
 def load_pretrained(settings: ModelSettings, classes: int) -> tuple[Architecture, Tensors]:
@@ -42,9 +44,11 @@ def load_pretrained(settings: ModelSettings, classes: int) -> tuple[Architecture
 def load_flow(source: str) -> Tensors:
     """The weights that the setting `video.flow` names, by their paths in the flow network."""
     if source == "untrained":
-        logging.getLogger(__name__).warning(
-            "video.flow is untrained, so FlowNetS starts with no idea of motion."
+        logging.getLogger(__name__).warning("video.flow is untrained, so FlowNetS starts knowing no motion.")
+    if source in ("dis", "untrained"):
+        return {}
+    if not Path(source).expanduser().is_file():
+        raise UserError(
+            f"video.flow is {source!r}, and there is no such file. Give one, or dis or untrained."
         )
-    return (
-        {} if source in ("dis", "untrained") else import_flownet(read_tensors(source, "video.flow"), source)
-    )
+    return import_flownet(read_tensors(source, "video.flow"), source)

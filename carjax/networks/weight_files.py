@@ -30,7 +30,7 @@ def read_tensors(source: str, setting: str = "model.weights") -> Tensors:
     if not path.is_file():
         raise UserError(
             f"{setting} is {source!r}, and there is no such file. Give a .safetensors or .pth file, "
-            "a Hugging Face name such as timm/resnet18.tv_in1k, or one of the words in docs/settings.md."
+            "a Hugging Face name such as timm/resnet18.tv_in1k, default or none."
         )
     return _read_pytorch(path, setting) if path.suffix in _PYTORCH_SUFFIXES else read_safetensors(path)
 

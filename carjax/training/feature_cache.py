@@ -132,7 +132,7 @@ class FeatureCache:
 
 
 def _on_disk(batches: Iterable[Example], folder: Path) -> Example:
-    """The batches joined, as memory maps. They are written plainly, since a map would crash on a full disk."""
+    """The batches joined, as memory maps. Writing through a map would crash on a full disk."""
     with ExitStack() as open_files:
         files: dict[str, IO[bytes]] = defaultdict(
             lambda: open_files.enter_context(tempfile.TemporaryFile(dir=folder))

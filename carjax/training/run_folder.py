@@ -84,7 +84,8 @@ class RunFolder:
             for name, value, _ in walk(settings)
             if value != before[name] and (name in fixed or not name.startswith(_FREE_ON_RESUME))
         ]
-        changes += [
+        # Other settings change what is drawn too, so the data is named only if they are the same.
+        changes = changes or [
             f"the {name} images differ (data.root, data.labeled)"
             for name, fingerprint in _fingerprints(streams).items()
             if fingerprint != stored["data"].get(name)

@@ -6,18 +6,17 @@ from dataclasses import dataclass, replace
 
 import jax
 
-from carjax.config import Settings, choose
+from carjax.config import Settings, VideoSettings, choose
 from carjax.methods import METHODS, Method
 from carjax.methods.propagation import PROPAGATIONS
 from carjax.networks.dinov2 import Size
 from carjax.networks.segmenter import BACKBONES
 from carjax.training.feed import Feed
-from carjax.workflows.scoring import warn_if_trained_on
+from carjax.workflows.scoring import scorable, warn_if_trained_on
 from data_pipelines.checks import check_partition
 from data_pipelines.clips import NoClips
 from data_pipelines.dataset import Dataset, Record, even_sample
 from data_pipelines.errors import UserError
-from data_pipelines.histories import histories, with_earlier_frames
 from data_pipelines.sources import open_dataset
 from data_pipelines.splits import Partition, partition, select, training_on
 
@@ -32,6 +31,8 @@ class Experiment:
     feed: Feed
     split: str
     scored: Sequence[Record]
+    scorable: Sequence[Record]
+    """Those of `scored` that have the earlier frames which a video model needs, or else all."""
 
     @property
     def settings(self) -> Settings:
@@ -49,7 +50,7 @@ class Experiment:
             return cls.of(replace(settings, data=replace(settings.data, clip_frames=1)), dataset, records)
         split, scored = _scored_records(settings, dataset, records)
         check_partition(records, scored)
-        return cls(method, dataset, records, feed, split, scored)
+        return cls(method, dataset, records, feed, split, scored, _scorable(settings, dataset, scored))
 
 
 def open_data(settings: Settings) -> tuple[Dataset, Partition]:
@@ -63,7 +64,14 @@ def _check_combinations(settings: Settings) -> None:
     is_dinov2 = isinstance(choose(BACKBONES, "model.backbone", model.backbone).size, Size)
     if model.head == "dpt" and not is_dinov2:
         raise UserError("model.head is dpt, which needs DINOv2. Change it, or model.backbone.")
-    if settings.video.model != "none" and data.resize < 1:
+    video, defaults = settings.video, VideoSettings()
+    if video.model == "none" and (video.key_model or video.flow != defaults.flow):
+        raise UserError("video.key_model and video.flow need a video.model. Set it to accel, dff or davss.")
+    if video.model != "accel" and video.update_model:
+        raise UserError(
+            "video.update_model is Accel's light branch. Set video.model to accel, or leave it out."
+        )
+    if video.model != "none" and data.resize < 1:
         raise UserError("A video model reads whole frames. Set data.resize to 1.")
     if cache.enabled and not (is_dinov2 and model.frozen):
         raise UserError("cache.enabled needs a DINOv2 backbone and model.frozen. Set those, or turn it off.")
@@ -111,8 +119,10 @@ def _scored_records(settings: Settings, dataset: Dataset, records: Partition) ->
     scored: Sequence[Record] = select({**dataset.splits, "hidden": records.hidden}, split, "eval.split")
     scored = [record for record in scored if record.read_mask is not None]
     warn_if_trained_on(dataset, split, scored)
-    if settings.video.model != "none":
-        distance = settings.video.key_interval - 1
-        found = with_earlier_frames(dataset, histories(dataset, scored, reach=distance), distance, "to score")
-        scored = [history.record for history in found]
     return split, even_sample(scored, settings.eval.limit or len(scored))
+
+
+def _scorable(settings: Settings, dataset: Dataset, scored: Sequence[Record]) -> Sequence[Record]:
+    if settings.video.model == "none" or not scored:
+        return scored
+    return [history.record for history in scorable(dataset, scored, settings.video.key_interval - 1)]

@@ -22,8 +22,8 @@ def load(model: str | Path, step: int | None = None, *, key_interval: int | None
         return loaded
     if not isinstance(loaded, VideoModel):
         raise UserError(f"{model} reads every frame by itself, so it has no key interval. Leave that out.")
-    if key_interval < 1:
-        raise UserError(f"The key interval is {key_interval}. Make it 1 or more.")
+    if not isinstance(key_interval, int) or key_interval < 1:
+        raise UserError(f"The key interval is {key_interval!r}. Make it a whole number, 1 or more.")
     architecture = replace(loaded.architecture, key_interval=key_interval)
     return VideoModel(replace(loaded.description, architecture=architecture), loaded.variables)
 

@@ -13,7 +13,7 @@ import PIL.Image
 from carjax.formats import local_path
 from data_pipelines.dataset import Classes, Image, Mask
 from data_pipelines.errors import UserError, some_of
-from data_pipelines.files import PICTURE_SUFFIXES, read_lines, walk
+from data_pipelines.files import PICTURE_SUFFIXES, VIDEO_SUFFIXES, read_lines, walk
 from data_pipelines.masks import write_mask
 
 
@@ -67,6 +67,8 @@ class OutFolder:
         """Each picture with its path below `given`. Earlier predictions inside a folder are passed over."""
         if not given.exists():
             raise UserError(f"{given} does not exist. Give pictures, or folders of them.")
+        if given.suffix.lower() in VIDEO_SUFFIXES:
+            raise UserError(f"{given} is a video. Give its frames, or use predict_video in Python.")
         if not given.is_dir():
             return [(given, Path(given.name))]
         found = [path for path in walk(given) if path.suffix.lower() in PICTURE_SUFFIXES]

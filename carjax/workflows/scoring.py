@@ -29,9 +29,7 @@ def score(
     extra: dict[str, Any] = {}
     if isinstance(model, VideoModel) and records:
         distance = model.architecture.key_interval - 1
-        found = with_earlier_frames(
-            dataset, histories(dataset, records, reach=distance), distance, "to score"
-        )
+        found = scorable(dataset, records, distance)
         by_distance = scores_by_distance(model, found, range(0 if video else distance, distance + 1))
         scores, images, extra = by_distance[distance], len(found), {"key_distance": distance}
         if video:
@@ -49,6 +47,11 @@ def score(
             extra |= consistency((_predicted(model, run) for run in runs), len(model.classes))
     about = {"dataset": dataset.name, "split": split, "images": images, "resolution": dataset.resolution}
     return about | extra | scores.to_json()
+
+
+def scorable(dataset: Dataset, records: Sequence[Record], distance: int) -> Sequence[History]:
+    """The records that can have a key frame `distance` frames before them."""
+    return with_earlier_frames(dataset, histories(dataset, records, reach=distance), distance, "to score")
 
 
 def scores_by_distance(model: VideoModel, found: Sequence[History], distances: range) -> dict[int, Scores]:

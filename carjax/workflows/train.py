@@ -45,6 +45,10 @@ def train(
     """As `run_experiment`, with a preset fitted to the data. `changes` are settings by their dotted names."""
     hardware.use_compilation_cache()
     config, run = preset_config(preset, data, changes or {}), RunFolder(workdir)
+    if config.video.model != "none":
+        raise UserError(
+            "A preset trains a model of single frames. Give its run to a config as video.key_model."
+        )
     dataset, records = open_data(Settings.of(config))
     settings = fitted(preset, config, changes or {}, records, jax.device_count())
     experiment = Experiment.of(settings, dataset, records)
@@ -70,7 +74,12 @@ def _run(experiment: Experiment, run: RunFolder) -> RunFolder:
         run.record(settings, feed.streams)
         _announce(experiment, run, saved.step)
         # A fault in scoring shows now, and not after the training.
-        score(as_model(saved.description, state.delivered), dataset, split, scored[: jax.device_count()])
+        score(
+            as_model(saved.description, state.delivered),
+            dataset,
+            split,
+            experiment.scorable[: jax.device_count()],
+        )
 
         with MetricsLog(run.metrics, saved.step) as log:
             cached = settings.cache.enabled and settings.video.model == "none"
@@ -83,6 +92,7 @@ def _run(experiment: Experiment, run: RunFolder) -> RunFolder:
             write_model(model, run.model)
         results = {
             "method": settings.method,
+            "video_model": None if settings.video.model == "none" else settings.video.model,
             "steps": experiment.method.steps,
             "seconds": seconds,
             "precision": hardware.compute_dtype(settings.train.precision).name,
@@ -106,9 +116,11 @@ def _start(experiment: Experiment, run: RunFolder) -> tuple[Trainer, TrainState,
         if settings.video.model == "none"
         else gather_parts(settings, dataset.classes, train_part)
     )
-    trainer, window = Trainer(experiment.method, architecture), settings.model.window or None
-    if isinstance(architecture, Architecture) and architecture.is_transformer:
-        window = window or WINDOW_PATCHES * architecture.patch_size
+    trainer, window = Trainer(experiment.method, architecture), None
+    if isinstance(architecture, Architecture):  # A video model reads whole frames.
+        window = settings.model.window or (
+            WINDOW_PATCHES * architecture.patch_size if architecture.is_transformer else None
+        )
     description = Description(
         architecture,
         dataset.classes,

@@ -81,7 +81,7 @@ def test_the_paper_form_for_voc_asks_for_the_coco_file(tmp_path, monkeypatch):
     [
         ([], "Usage"),
         (["--config=experiments/nothing.py"], "experiments/nothing.py"),
-        (["--config=experiments/demo.py:paper"], "takes 0 positional arguments"),
+        (["--config=experiments/demo.py:paper"], "has no forms"),
         (["--config=experiments/demo.py", "--config.data.crop", "97", "98"], "'98' belongs to no flag"),
         (["--config=experiments/demo.py", "--config.data.labeled=1/0"], "data.labeled is '1/0'"),
         (["--config=experiments/card_voc.py:papre"], "no form 'papre'"),

@@ -8,6 +8,7 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
+import av
 import numpy as np
 import PIL.Image
 import pytest
@@ -150,8 +151,11 @@ def test_a_model_predicts_arrays_files_and_videos(finished, tmp_path):
     masks = list(model.predict_video([image[:70, :101], image, image[:1, :1]]))
     assert [each.shape for each in masks] == [(70, 101), (96, 128), (1, 1)]
     np.testing.assert_array_equal(masks[1], mask)
-    with pytest.raises(carjax.UserError, match="takes a video's frames"):
-        model.predict_video("clip.mp4")
+    with av.open(tmp_path / "clip.mkv", "w") as file:
+        stream = file.add_stream("ffv1", width=128, height=96, pix_fmt="bgr0")
+        for frame in (av.VideoFrame.from_ndarray(image), av.VideoFrame.from_ndarray(image), None):
+            file.mux(stream.encode(frame))
+    np.testing.assert_array_equal(list(model.predict_video(tmp_path / "clip.mkv")), [mask, mask])
 
 
 @pytest.mark.parametrize(

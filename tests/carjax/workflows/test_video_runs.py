@@ -10,7 +10,9 @@ import safetensors.numpy
 
 import carjax
 from carjax import cli
+from carjax.config import Settings
 from carjax.inference.scores import Scores
+from carjax.workflows.experiment import Experiment, open_data
 from data_pipelines.sources import open_dataset, scenes
 from tests import reference, tiny
 
@@ -133,7 +135,7 @@ def test_a_missing_frame_leaves_its_clip_out_aloud(accel, cityscapes, tmp_path, 
     assert carjax.evaluate(accel, root)["images"] == 1
     assert "lindau_000001_000019" in caplog.text
     (root / "leftImg8bit_sequence/val/lindau/lindau_000000_000017_leftImg8bit.png").unlink()
-    with pytest.raises(carjax.UserError, match=r"None of the 2 .* leftImg8bit_sequence"):
+    with pytest.raises(carjax.UserError, match=r"None of the 2 .* Lower the key interval to 2"):
         carjax.run_experiment(config(root, "accel"), tmp_path / "run")
     assert not (tmp_path / "run").exists()
 
@@ -163,8 +165,26 @@ def test_wrong_parts_are_refused_before_any_training(accel, cityscapes, tmp_path
     for changes, message in [
         ({"video__update_model": accel}, "is a video model"),
         ({"video__update_weights": "missing.pth"}, "missing.pth"),
+        ({"video__flow": "DIS"}, "dis or untrained"),
         ({"video__flow": "flow.pth"}, r"video\.flow"),
     ]:
         with pytest.raises(carjax.UserError, match=message):
             carjax.run_experiment(config(cityscapes, "accel", **changes), tmp_path)
         assert not (tmp_path / "key").exists()
+
+
+@pytest.mark.parametrize(
+    ("model", "part"), [("none", "key_model"), ("none", "flow"), ("dff", "update_model")]
+)
+def test_a_part_that_would_go_unused_is_refused(cityscapes, tmp_path, model, part):
+    with pytest.raises(carjax.UserError, match=part):
+        carjax.run_experiment(config(cityscapes, model, **{f"video__{part}": "given"}), tmp_path)
+
+
+def test_a_run_keeps_frames_with_short_histories_for_the_scores_over_time(cityscapes):
+    settings = config(cityscapes, "dff")
+    settings.data.update(name="scenes")
+    settings = Settings.of(settings)
+    experiment = Experiment.of(settings, *open_data(settings))
+    assert list(experiment.scored) == list(experiment.dataset.splits["val"])
+    assert {record.frame for record in experiment.scorable} == {2}

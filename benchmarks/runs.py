@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -15,18 +16,15 @@ _PATHS = (("data", "root"), ("data", "labeled"), ("video", "key_model"), ("video
 
 
 def train(config: str, changes: Mapping[str, object], workdir: Path) -> dict[str, Any]:
-    """Runs or resumes `experiments/CONFIG` as a user would, and returns what is needed to repeat it."""
-    flags = [f"--config.{name}={value}" for name, value in changes.items()]
-    command = [
-        sys.executable,
-        "-m",
-        "experiments.main",
-        f"--config=experiments/{config}",
-        f"--workdir={workdir}",
-    ]
-    if status := subprocess.run([*command, *flags], check=False).returncode:
+    """Runs or resumes `experiments/CONFIG`, or a preset, as a user would. Returns what is needed to repeat it."""
+    flags = [f"--workdir={workdir}", *(f"--config.{name}={value}" for name, value in changes.items())]
+    command = ["experiments.main", f"--config=experiments/{config}"]
+    if ".py" not in config:
+        command = ["carjax", "train", str(changes["data.root"]), f"--preset={config}"]
+    resumed, start = workdir.exists(), time.monotonic()
+    if status := subprocess.run([sys.executable, "-m", *command, *flags], check=False).returncode:
         sys.exit(status)
-    return _summarize(RunFolder(workdir))
+    return {"command_seconds": None if resumed else time.monotonic() - start} | _summarize(RunFolder(workdir))
 
 
 def keep(result: Mapping[str, Any], path: Path) -> None:

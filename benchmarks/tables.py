@@ -15,8 +15,9 @@ class Row(NamedTuple):
 class Table(NamedTuple):
     about: str
     config: str
+    """A file in `experiments/`, or a preset."""
     folds: tuple[str, ...]
-    """Each is a seed for `data.fold`, or `ifr` for IFR's list of labelled frames."""
+    """Each is a seed for `data.fold`, or one of IFR's lists: `ifr` for 1/30, `ifr_1-16` and so on."""
     rows: Mapping[str, Row]
     scores: tuple[str, ...] = ("miou",)
 
@@ -64,5 +65,11 @@ TABLES = {
         ("1",),
         {"labels_only": Row(_DENSE_RUN | _LABELS_ONLY), "tdc": Row(_DENSE_RUN)},
         scores=("miou", "tc", "mvc8", "mvc16"),
+    ),
+    "quick": Table(
+        "The preset quick on IFR's five CamVid splits",
+        "quick",
+        ("ifr", "ifr_1-16", "ifr_1-8", "ifr_1-4", "ifr_1-2"),
+        {"quick": Row({})},
     ),
 }

@@ -161,6 +161,9 @@ class OptimizerSettings:
 class SelfTrainingSettings:
     teacher_decay: float = setting(0.99, "The teacher is the student's moving average.", between(0, 1))
     weighted_loss: bool = setting(True, "Weights a pseudo label by the student's confidence (Eq. 15 and 16).")
+    balanced_loss: bool = setting(
+        True, "Whether pseudo labels also get the weights of `train.class_balance`."
+    )
     mix: str = setting(
         "classmix",
         "What is pasted into each unlabelled crop from the next: half its classes, a box, or nothing.",

@@ -143,7 +143,7 @@ class Card(Method):
         metrics = {}
         if "labeled" in lessons:
             metrics["supervised_loss"] = self.labeled_loss(logits["labeled"], lessons["labeled"].labels)
-        weights, weighted = self.class_weights(), self.settings.self_training.weighted_loss
+        weights, weighted = self.pseudo_label_weights(), self.settings.self_training.weighted_loss
         total = metrics["unlabeled_loss"] = ops.cross_entropy(
             logits["unlabeled"], lessons["unlabeled"].labels, weights, self_weighted=weighted
         )

@@ -42,6 +42,10 @@ class Method(ABC):
         self.class_counts += ops.count_classes(masks, self.classes)
         return ops.cross_entropy(logits, masks, self.class_weights())
 
+    def pseudo_label_weights(self) -> Tensor:
+        weights = self.class_weights()
+        return weights if self.settings.self_training.balanced_loss else torch.ones_like(weights)
+
     def class_weights(self) -> Tensor:
         shares = self.class_counts / self.class_counts.sum().clamp(min=1)
         return shares.clamp(min=1e-3) ** -self.settings.train.class_balance

@@ -58,4 +58,4 @@ class Tdc(Method):
         valid = ops.at_cells(clips["valid"], stride, labels.shape[1:], origin=stride // 2)
         labels = torch.where(valid, labels.view_as(valid), IGNORE)
         weak, strong = (x.flatten(2).unflatten(0, labels.shape[:2]) for x in (weak, strong))
-        return self.prototypes(weak, strong, labels, self.class_weights())
+        return self.prototypes(weak, strong, labels, self.pseudo_label_weights())

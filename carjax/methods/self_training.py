@@ -93,10 +93,13 @@ class SelfTraining(Supervised):
                 pixel_logits(context, output, lessons, "unlabeled"),
                 lessons["unlabeled"].labels,
                 self_weighted=self.settings.self_training.weighted_loss,
-                class_weights=self.class_weights(context),
+                class_weights=self.pseudo_label_weights(context),
             )
             total += metrics["unlabeled_loss"]
         return total, metrics
+
+    def pseudo_label_weights(self, context: Context) -> Array | None:
+        return self.class_weights(context) if self.settings.self_training.balanced_loss else None
 
     def loss_on_masks(self, context: Context, output: Segmentation, lessons: Lessons) -> Loss:
         """The labelled lesson's weighted share of the loss, which is zero if there is none."""

@@ -14,7 +14,6 @@ from jaxtyping import Array
 
 from carjax.methods.base import Batch, Context, Crops, Loss, Stage
 from carjax.methods.self_training import SelfTraining, by_lesson, unlabeled_crops
-from carjax.methods.supervised import Supervised
 from carjax.networks.segmenter import Segmenter
 from carjax.ops.color import distort_colors
 from carjax.ops.prototypes import prototype_loss
@@ -89,7 +88,7 @@ def view_of(context: Context, features: Array, pixel_labels: Array) -> View:
     return View(features, context.student.grid.sample(pixel_labels, features.shape[1:3]))
 
 
-def clip_loss(method: Supervised, context: Context, weak: View, strong: View) -> Loss:
+def clip_loss(method: SelfTraining, context: Context, weak: View, strong: View) -> Loss:
     """The unlabelled term of Eq. 7, with its weight and its ramp."""
     tdc, frames, prototypes = (
         method.settings.tdc,
@@ -109,7 +108,7 @@ def clip_loss(method: Supervised, context: Context, weak: View, strong: View) ->
         context_scale,
         neighbours=_NEIGHBOURS[tdc.context],
         targets=strong.labels,
-        class_weights=method.class_weights(context),
+        class_weights=method.pseudo_label_weights(context),
     )
     ramp = jnp.exp(-5 * (1 - jnp.minimum(context.step / tdc.ramp_steps, 1)) ** 2) if tdc.ramp_steps else 1
     metrics = {"unlabeled_loss": loss, "global_scale": global_scale, "context_scale": context_scale}

@@ -48,7 +48,7 @@ class UniMatch(SelfTraining):
                 pixel_logits(context, output, lessons, name),
                 lessons[name].labels,
                 pixel_weights=lessons[name].reliable_labels != IGNORE,
-                class_weights=self.class_weights(context),
+                class_weights=self.pseudo_label_weights(context),
             )
             for name in _VIEWS
         )

@@ -34,6 +34,7 @@ _SHARED = {
     "data.clip_span": 10,
     "model.backbone": "dinov2_small",
     "model.head": "light",
+    "self_training.balanced_loss": False,
     "card.width": 64,
     "tdc.weight": 0.25,
     "tdc.ramp_steps": 100,

@@ -16,7 +16,7 @@ _PATHS = (("data", "root"), ("data", "labeled"), ("video", "key_model"), ("video
 
 
 def train(config: str, changes: Mapping[str, object], workdir: Path) -> dict[str, Any]:
-    """Runs or resumes `experiments/CONFIG`, or a preset, as a user would. Returns what is needed to repeat it."""
+    """Runs or resumes `experiments/CONFIG` or a preset, as a user would, and returns scores and settings."""
     flags = [f"--workdir={workdir}", *(f"--config.{name}={value}" for name, value in changes.items())]
     command = ["experiments.main", f"--config=experiments/{config}"]
     if ".py" not in config:

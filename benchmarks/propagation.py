@@ -28,7 +28,8 @@ from data_pipelines.sources import open_dataset
 from data_pipelines.splits import select
 from experiments.video_camvid_small import get_config
 
-_VIDEO_MODELS = ("dff", "davss", "accel")
+# Each run, with the earlier ones that it is built from.
+_PARTS = {"key": (), "update": (), "dff": ("key",), "davss": ("key",), "accel": ("key", "update")}
 _ROUNDS = 3
 
 Way = Callable[[Sequence[Image]], Iterable[Mask]]
@@ -50,7 +51,7 @@ def measure(data: str, folder: Path) -> dict[str, dict[str, Any]]:
     settings, dataset = Settings.of(get_config("accel")), open_dataset(data, "camvid")
     records, interval = select(dataset.splits, settings.eval.split, "eval.split"), settings.video.key_interval
     frames, truths = zip(*(record.read() for record in records), strict=True)
-    models = {name: carjax.load(folder / name) for name in ("key", "update", *_VIDEO_MODELS)}
+    models = {name: carjax.load(folder / name) for name in _PARTS}
     ways: dict[str, Way] = {name: model.predict_video for name, model in models.items()}
     ways["copy"] = copying(models["key"], interval)
 
@@ -87,9 +88,8 @@ def main() -> None:
     parser.add_argument("--results", type=Path, default=runs.RESULTS / "propagation", help="where scores go")
     parser.add_argument("--train-only", action="store_true", help="leave the timings for a quiet machine")
     args = parser.parse_args()
-    segmenters = {f"video.{name}_model": args.runs / name for name in ("key", "update")}
-    for form in ("key", "update", *_VIDEO_MODELS):
-        changes = {"data.root": args.data} | (segmenters if form in _VIDEO_MODELS else {})
+    for form, parts in _PARTS.items():
+        changes = {"data.root": args.data} | {f"video.{part}_model": args.runs / part for part in parts}
         result = runs.train(f"video_camvid_small.py:{form}", changes, args.runs / form)
         runs.keep(result, args.results / f"{form}.json")
     if args.train_only:

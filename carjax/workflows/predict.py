@@ -11,7 +11,7 @@ from carjax import terminal
 from carjax.inference.model import Model
 from carjax.workflows.load import load
 from carjax.workflows.prediction_files import Job, OutFolder
-from data_pipelines.dataset import Image, Mask
+from data_pipelines.dataset import Image
 from data_pipelines.errors import UserError, some_of
 from data_pipelines.loader import prefetch
 
@@ -31,14 +31,10 @@ def predict(
     # The writer works while the next picture is predicted, and is never more than one behind.
     with ThreadPoolExecutor(1) as writer, terminal.progress_bar() as bar:
         written = writer.submit(lambda: None)
-        predictions: Iterator[tuple[tuple[Job, Image], Mask]] = loaded.predict_all(
-            _readable(loaded, jobs, failed)
-        )
-        task = bar.add_task("predicting", total=len(jobs))
-        for (job, image), mask in predictions:
-            bar.advance(task)
+        predictions = loaded.predict_all(_readable(loaded, jobs, failed))
+        for source, mask in bar.track(predictions, len(jobs), description="predicting"):
             written.result()
-            written = writer.submit(folder.write, job, image, mask, loaded.classes)
+            written = writer.submit(folder.write, source[0], source[1], mask, loaded.classes)
         written.result()
     if failed:
         raise UserError(

@@ -34,7 +34,7 @@ def predict(
         predictions = loaded.predict_all(_readable(loaded, jobs, failed))
         for source, mask in bar.track(predictions, len(jobs), description="predicting"):
             written.result()
-            written = writer.submit(folder.write, source[0], source[1], mask, loaded.classes)
+            written = writer.submit(folder.write, *source, mask, loaded.classes)
         written.result()
     if failed:
         raise UserError(
@@ -53,7 +53,8 @@ def _readable(
         except UserError as error:
             return job, error
 
-    for job, image in prefetch(grain.MapDataset.range(len(jobs)).map(lambda index: read(jobs[index]))):
+    results: Iterator[tuple[Job, Image | UserError]] = prefetch(grain.MapDataset.source(jobs).map(read))
+    for job, image in results:
         if isinstance(image, UserError):
             logging.getLogger(__name__).warning(str(image))
             failed.append(job.picture)

@@ -8,6 +8,7 @@ from flax import nnx
 
 from carjax import UserError
 from carjax.methods.base import Context
+from carjax.ops.grid import Grid
 from tests import plain
 
 
@@ -30,18 +31,30 @@ def test_an_impossible_schedule_is_refused(make_method, steps):
         make_method({"train.supervised_steps": steps}).stages()
 
 
-@pytest.mark.parametrize(("weighted", "balance"), [(False, 0.0), (True, 0.0), (True, 0.5)])
+@pytest.mark.parametrize(
+    ("weighted", "balance", "both"),
+    [(False, 0.0, True), (True, 0.0, True), (True, 0.5, True), (True, 0.5, False)],
+)
 def test_the_student_learns_masks_and_the_teachers_labels_but_no_padding(
-    make_method, make_batch, weighted, balance
+    make_method, make_batch, weighted, balance, both
 ):
-    changes = {"self_training.weighted_loss": weighted, "train.class_balance": balance}
+    changes = {
+        "self_training.weighted_loss": weighted,
+        "train.class_balance": balance,
+        "self_training.balanced_loss": both,
+    }
     method = make_method(changes | {"method": "self_training", "train.labeled_weight": 0.5})
     batch, earlier_counts = make_batch(), np.float32([9000, 0, 500])
+
+    def student(images, **_):
+        return SimpleNamespace(logits=images / 100)
+
+    student.grid = Grid(stride=1)
 
     @jax.jit
     def loss_and_memory(batch, counts):
         context = context_of(
-            student=lambda images, train, rngs: SimpleNamespace(pixel_logits=images / 100),
+            student=student,
             teacher=lambda images, train: SimpleNamespace(pixel_logits=images / -100),
             class_counts=counts,
         )

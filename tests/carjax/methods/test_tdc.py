@@ -48,7 +48,7 @@ def test_with_a_teacher_the_student_sees_mixed_frames_and_the_weak_view_gets_no_
     changes = {"method": "tdc", "tdc.teacher": True, "data.clip_frames": 2, "self_training.mix": "classmix"}
     trainer, batch, seen = make_trainer(changes, extended=True), make_batch(), {}
     clips = {name: np.stack([x, x[::-1]], 1) for name, x in batch.pop("unlabeled").items()}
-    state, stage = make_state(trainer), trainer.method.stages()[-1]
+    state, stage = jax.device_put(make_state(trainer)), trainer.method.stages()[-1]
 
     def spy(weak, strong, labels, *_, targets, **__):
         seen.update(labels=labels, targets=targets)

@@ -62,7 +62,7 @@ def test_dropout_changes_the_logits_and_not_the_features():
 
     @jax.jit
     def run(variables, key):
-        return blueprint.bind(variables)((x.repeat(8, 0),), train=True, rngs=nnx.Rngs(key))
+        return blueprint.bind(variables)((x.repeat(8, 0),), None, train=True, rngs=nnx.Rngs(key))
 
     (features, logits), (other_features, other_logits) = (run(variables, jax.random.key(i)) for i in (0, 1))
     np.testing.assert_array_equal(features, other_features)

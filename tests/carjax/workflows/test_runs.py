@@ -17,7 +17,7 @@ import safetensors.numpy
 import carjax
 from carjax import cli
 from carjax.training.run_folder import RunFolder
-from carjax.workflows import train
+from carjax.workflows import experiment
 from data_pipelines.sources import open_dataset
 from experiments import repeat
 from tests import tiny
@@ -103,7 +103,7 @@ def test_a_run_is_repeated_from_its_own_files_whatever_the_hidden_masks_hold(fin
         record if record.name in labeled else replace(record, read_mask=lambda: np.ones((96, 128), np.uint8))
         for record in dataset.train
     ]
-    monkeypatch.setattr(train, "open_dataset", lambda *_: replace(dataset, train=tuple(spoiled)))
+    monkeypatch.setattr(experiment, "open_dataset", lambda *_: replace(dataset, train=tuple(spoiled)))
     carjax.run_experiment(repeat.get_config(str(finished)), tmp_path)
     np.testing.assert_equal(weights(tmp_path / "model"), weights(finished / "model"))
     assert tiny.metrics(tmp_path)[-1]["pseudo_label_miou"] != tiny.metrics(finished)[-1]["pseudo_label_miou"]

@@ -69,7 +69,8 @@ def test_the_student_learns_masks_and_the_teachers_labels_but_no_padding(
         unlabeled["image"] / 100,
         np.where(unlabeled["valid"], unlabeled["image"].argmin(-1), 255),
     )
-    expected = cross_entropy(logits, labels, plain.top_probability(logits) if weighted else 1)
+    weights = plain.top_probability(logits) if weighted else 1
+    expected = cross_entropy(logits, labels, weights, class_weights=counts ** (-balance * both))
     plain.assert_close(loss, expected + 0.5 * cross_entropy(labeled["image"] / 100, labeled["mask"]))
     np.testing.assert_array_equal(memory["class_counts"], counts)
 

@@ -21,7 +21,7 @@ def read_tensors(source: str, setting: str = "model.weights") -> Tensors:
     path = Path(source).expanduser()
     names_a_file = path.is_file() or path.suffix in (*_PYTORCH_SUFFIXES, ".safetensors")
     if not names_a_file and re.fullmatch(r"\w[\w.-]*/[\w.-]+", source) and not path.exists():
-        path = _download(source, setting)
+        path = _download(source)
     if not path.is_file() and path.name == COCO_FILE:
         raise UserError(
             f"{path} (model.weights) does not exist. Download {_COCO_FOLDER}/{COCO_FILE}, and put it there "
@@ -42,7 +42,7 @@ def read_safetensors(path: Path) -> Tensors:
         raise UserError(f"{path} is not a whole safetensors file ({error}). Fetch it again.") from error
 
 
-def _download(name: str, setting: str) -> Path:
+def _download(name: str) -> Path:
     import huggingface_hub
 
     try:
@@ -50,7 +50,7 @@ def _download(name: str, setting: str) -> Path:
     except (OSError, ValueError, huggingface_hub.errors.EntryNotFoundError) as error:
         raise UserError(
             f"Could not download model.safetensors of {name} from Hugging Face ({type(error).__name__}). "
-            f"Check the name and the connection, or set {setting} to a file."
+            "Check the name and the connection, or set model.weights to a file."
         ) from error
 
 

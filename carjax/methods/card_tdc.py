@@ -8,8 +8,8 @@ from jaxtyping import Array
 
 from carjax.methods.base import Batch, Context, Crops, Loss, Stage
 from carjax.methods.card import Card
-from carjax.methods.self_training import by_lesson, unlabeled_crops
-from carjax.methods.tdc import Prototypes, clip_loss, view_of
+from carjax.methods.self_training import unlabeled_crops
+from carjax.methods.tdc import Prototypes, clip_loss, taught_views
 from carjax.networks.segmenter import Segmenter
 from carjax.ops.color import strong_colors
 from carjax.ops.views import on_pixels
@@ -49,10 +49,7 @@ class CardTdc(Card):
         output = self.study(context, lessons)
         loss, metrics = self.student_loss(context, output, lessons)
         if self.has_video:
-            weak = view_of(context, denoised.teacher.features, denoised.corrected)
-            strong = view_of(
-                context, by_lesson(output.features, lessons)["unlabeled"], lessons["unlabeled"].labels
-            )
-            prototypes, more = clip_loss(self, context, weak, strong)
+            views = taught_views(context, denoised.teacher, denoised.corrected, output, lessons)
+            prototypes, more = clip_loss(self, context, *views)
             loss, metrics = loss + prototypes, {"prototype_loss": more["unlabeled_loss"]} | more | metrics
         return loss, metrics | {"corrected_share": denoised.corrected_share}

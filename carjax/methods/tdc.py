@@ -13,8 +13,8 @@ from flax import nnx
 from jaxtyping import Array
 
 from carjax.methods.base import Batch, Context, Crops, Loss, Stage
-from carjax.methods.self_training import SelfTraining, by_lesson, unlabeled_crops
-from carjax.networks.segmenter import Segmenter
+from carjax.methods.self_training import Lessons, SelfTraining, by_lesson, unlabeled_crops
+from carjax.networks.segmenter import Segmentation, Segmenter
 from carjax.ops.color import distort_colors
 from carjax.ops.prototypes import prototype_loss
 from carjax.ops.views import on_pixels
@@ -75,17 +75,20 @@ class Tdc(SelfTraining):
         lessons = self.lessons(context, batch, labels, reliable_labels=labels)
         output = self.study(context, lessons)
         labeled, metrics = self.loss_on_masks(context, output, lessons)
-        loss, more = clip_loss(
-            self,
-            context,
-            view_of(context, weak.features, labels),
-            view_of(context, by_lesson(output.features, lessons)["unlabeled"], lessons["unlabeled"].labels),
-        )
+        loss, more = clip_loss(self, context, *taught_views(context, weak, labels, output, lessons))
         return labeled + loss, metrics | more
 
 
-def view_of(context: Context, features: Array, pixel_labels: Array) -> View:
-    return View(features, context.student.grid.sample(pixel_labels, features.shape[1:3]))
+def taught_views(
+    context: Context, teacher: Segmentation, labels: Array, student: Segmentation, lessons: Lessons
+) -> tuple[View, View]:
+    """The teacher's weak view with its `labels`, and the student's mixed one."""
+
+    def view(features: Array, pixel_labels: Array) -> View:
+        return View(features, context.student.grid.sample(pixel_labels, features.shape[1:3]))
+
+    mixed = by_lesson(student.features, lessons)["unlabeled"]
+    return view(teacher.features, labels), view(mixed, lessons["unlabeled"].labels)
 
 
 def clip_loss(method: SelfTraining, context: Context, weak: View, strong: View) -> Loss:

@@ -4,6 +4,7 @@ python -m benchmarks.robustness [CHECK ...] [--out FILE]
 """
 
 import argparse
+import io
 import json
 import os
 import random
@@ -15,6 +16,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import PIL.Image
@@ -27,6 +29,7 @@ from benchmarks.reporting import describe_machine
 from benchmarks.runs import RESULTS, keep
 from carjax.hosts import PATIENCE_SECONDS
 from carjax.training.metrics_log import read_metrics
+from data_pipelines.masks import write_mask
 from data_pipelines.sources import scenes
 
 Findings = dict[str, Any]
@@ -190,9 +193,37 @@ def memory(folder: Path, steps: int = 5000, every: int = 250) -> Findings:
     return {"megabytes": resident, "growth": growth, "holds": growth < 0.02}
 
 
+def start_up(folder: Path, videos: int = 200, frames: int = 500) -> Findings:
+    """Seconds to TDC's first step, compilation included, with 100,000 frames as files and packed."""
+    image, mask = scenes.load().train[0].read()
+    assert mask is not None
+    PIL.Image.fromarray(image).save(picture := io.BytesIO(), "JPEG")
+    for video in range(videos):
+        (own := folder / f"files/videos/{video}").mkdir(parents=True)
+        for frame in range(frames):
+            (own / f"{frame}.jpg").write_bytes(picture.getvalue())
+        write_mask(folder / f"files/masks/{video}/0.png", mask, scenes.CLASSES)
+    start, seconds = time.monotonic(), {}
+    carjax.pack(folder / "files", folder / "packed")
+    packing = round(time.monotonic() - start)
+    for name in ("files", "packed"):
+        data = {
+            "data.name": "auto",
+            "data.root": folder / name,
+            "data.labeled": "all",
+            "eval.split": "default",
+        }
+        command = _command(data | {"method": "tdc", "train.supervised_steps": 0})
+        start, cache = time.monotonic(), {"JAX_COMPILATION_CACHE_DIR": str(folder / f"cache of {name}")}
+        with mock.patch.dict(os.environ, cache), Job(command, folder / f"run on {name}") as job:
+            job.wait_for_step(1)
+            seconds[name] = round(time.monotonic() - start)
+    return {"seconds": seconds, "packing_seconds": packing, "holds": max(seconds.values()) < 60}
+
+
 CHECKS: dict[str, Callable[[Path], Findings]] = {
     **{method: partial(agreement, method) for method in ("card", "tdc", "unimatch", "card_tdc")},
-    **{check.__name__: check for check in (preset, moves, kills, dead_hosts, memory)},
+    **{check.__name__: check for check in (preset, moves, kills, dead_hosts, memory, start_up)},
 }
 
 

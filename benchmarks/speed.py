@@ -28,20 +28,20 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from benchmarks.reporting import describe_machine, publish
+from benchmarks.tables import UNFROZEN
 from benchmarks.workers import SIDES, Remote, Worker, spawn
 from carjax import terminal
 from carjax.config import Settings
-from carjax.workflows.presets import PRESETS, preset_config
+from carjax.workflows.presets import FINE_TUNE_CROP, PRESETS, preset_config
 from data_pipelines.errors import UserError
 from experiments import card_voc, tdc_camvid, unimatch_voc
 
 
 def _best_preset() -> ConfigDict:
-    """Not fitted to the data, since the generated scenes are far smaller than real pictures."""
-    preset = PRESETS["best"]
-    patch = round(math.sqrt(360 * 480 / preset.patches))
-    changes = {"data.name": "camvid", "data.crop": (patch * preset.crop,) * 2, "model.patch_size": patch}
-    return preset_config("best", "data", changes | {"data.clip_frames": 2})
+    """Its fine-tuning step on CamVid, with clips. The generated scenes are too small to fit it to."""
+    patch = round(math.sqrt(360 * 480 / PRESETS["best"].patches))
+    changes = {"data.name": "camvid", "data.crop": (patch * FINE_TUNE_CROP,) * 2, "model.patch_size": patch}
+    return preset_config("best", "data", changes | UNFROZEN | {"data.clip_frames": 2})
 
 
 _CONFIGS: dict[str, Callable[[], ConfigDict]] = {

@@ -40,15 +40,21 @@ _CAMVID, _VOC = {"data.labeled": 15}, {"data.labeled": 40}
 _UNCACHED = {"cache.enabled": False}
 _METHODS = {"labels_only": Row(_LABELS_ONLY), "unimatch": Row({"method": "unimatch"}), "card_tdc": Row({})}
 _FROZEN_METHODS = _METHODS | {"unimatch": Row({"method": "unimatch", "train.supervised_steps": 400})}
-_SMALL_CROPS = {
-    "data.crop": (192, 192),
-    "data.clip_frames": 2,
-    "train.steps": 2000,
-    "train.supervised_steps": 667,
+UNFROZEN = _UNCACHED | {
+    "model.frozen": False,
+    "fine_tune.steps": 0,
+    "train.batch_size": 2,
     "optimizer.learning_rate": 2e-5,
     "optimizer.weight_decay": 0.01,
     "optimizer.head_multiplier": 100.0,
     "optimizer.helper_multiplier": 100.0,
+}
+"""What makes a preset fine-tune from its first step."""
+_SMALL_CROPS = UNFROZEN | {
+    "data.crop": (192, 192),
+    "data.clip_frames": 2,
+    "train.steps": 2000,
+    "train.supervised_steps": 667,
 }
 
 TABLES = {

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from carjax.workflows.evaluate import evaluate
     from carjax.workflows.export import export
     from carjax.workflows.load import load
+    from carjax.workflows.pack import pack
     from carjax.workflows.predict import predict
     from carjax.workflows.report import report
     from carjax.workflows.train import run_experiment, train
@@ -22,6 +23,7 @@ __all__ = [
     "evaluate",
     "export",
     "load",
+    "pack",
     "predict",
     "report",
     "run_experiment",
@@ -35,6 +37,7 @@ _MODULES = {
     "evaluate": "carjax.workflows.evaluate",
     "export": "carjax.workflows.export",
     "load": "carjax.workflows.load",
+    "pack": "carjax.workflows.pack",
     "predict": "carjax.workflows.predict",
     "report": "carjax.workflows.report",
     "run_experiment": "carjax.workflows.train",

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import carjax
 from carjax import allocator, terminal
 
-_DATA = "your own folder, one with VOC, Cityscapes or CamVid, or 'scenes'"
+_DATA = "your own folder, one with VOC, Cityscapes or CamVid, packed data, or 'scenes'"
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -90,6 +90,11 @@ def _parser() -> argparse.ArgumentParser:
     report = commands.add_parser("report", help="write one page about one or more runs")
     report.add_argument("runs", nargs="+", metavar="RUN", help="a run's folder")
     report.add_argument("--out", required=True, metavar="FILE", help="the HTML file to write")
+
+    pack = commands.add_parser("pack", help="write a dataset as a few large files, for a pod or a bucket")
+    pack.add_argument("data", metavar="DATA", help=_DATA)
+    pack.add_argument("--out", required=True, metavar="DIR", help="a new folder")
+    pack.add_argument("--name", default="auto", help="as the setting data.name, such as cityscapes_full")
     return parser
 
 
@@ -129,4 +134,7 @@ def run(argv: Sequence[str]) -> None:
                 terminal.say(f"Wrote {args.out}.")
             case "report":
                 carjax.report(args.runs, args.out)
+                terminal.say(f"Wrote {args.out}.")
+            case "pack":
+                carjax.pack(args.data, args.out, name=args.name)
                 terminal.say(f"Wrote {args.out}.")

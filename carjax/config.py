@@ -47,7 +47,8 @@ def setting(default: Any, meaning: str, rule: Rule | None = None) -> Any:
 class DataSettings:
     name: str = setting(
         "auto",
-        "Your own `folder`, `voc`, `cityscapes`, `cityscapes_full`, `camvid`, `scenes`, or `auto` by layout.",
+        "Your own `folder`, `voc`, `cityscapes`, `cityscapes_full`, `camvid`, `oxford_iiit_pet`, `scenes`, "
+        "or `auto` by layout.",
     )
     root: str = setting("data", "Where the data lies.")
     split: str = setting(
@@ -248,6 +249,17 @@ class CacheSettings:
 
 
 @dataclass(frozen=True)
+class FineTuneSettings:
+    steps: int = setting(
+        0, "In this many last steps of `train.steps`, a `model.frozen` backbone learns too.", NOT_NEGATIVE
+    )
+    crop: tuple[int, int] = setting((321, 321), "For those steps, which use no cache.", SIZE)
+    batch_size: int = setting(2, "For those steps, as `train.batch_size`.", POSITIVE)
+    learning_rate: float = setting(1e-5, "For those steps, of the backbone.", POSITIVE)
+    head_multiplier: float = setting(40.0, "Multiplies it for the head and the helper networks.", POSITIVE)
+
+
+@dataclass(frozen=True)
 class VideoSettings:
     model: str = setting(
         "none", "The video model to build on the segmenter.", one_of("none", "accel", "dff", "davss")
@@ -313,6 +325,7 @@ class Settings:
     tdc: TdcSettings = TdcSettings()
     unimatch: UniMatchSettings = UniMatchSettings()
     cache: CacheSettings = CacheSettings()
+    fine_tune: FineTuneSettings = FineTuneSettings()
     video: VideoSettings = VideoSettings()
     eval: EvalSettings = EvalSettings()
     checkpoint: CheckpointSettings = CheckpointSettings()
@@ -329,6 +342,12 @@ class Settings:
         if problems:
             raise UserError("\n".join(problems))
         return settings
+
+    @property
+    def batch_sizes(self) -> dict[str, int]:
+        """Those that are used, by the setting's name."""
+        tuning = {"fine_tune.batch_size": self.fine_tune.batch_size} if self.fine_tune.steps else {}
+        return {"train.batch_size": self.train.batch_size} | tuning
 
     def to_config(self) -> ConfigDict:
         """Locked, so that a mistyped name is an error."""

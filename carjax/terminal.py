@@ -10,8 +10,8 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 from rich.table import Table
 
-from carjax.formats import any_path
 from data_pipelines.errors import UserError
+from data_pipelines.formats import any_path
 
 # Without markup, so that a class or file named "[red]" stays text.
 _messages = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)

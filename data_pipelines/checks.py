@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from data_pipelines.dataset import Record, even_sample
-from data_pipelines.errors import UserError
+from data_pipelines.errors import DamagedShards, UserError
 from data_pipelines.masks import CheckedMask, Counts, count_pixels
 from data_pipelines.problems import in_threads, refuse
 from data_pipelines.splits import Partition
@@ -65,6 +65,8 @@ def _reading(record: Record) -> Reading:
         return Reading(record.read_mask.size, record.read_mask.counts)
     try:
         image, mask = record.read()
+    except DamagedShards:
+        raise
     except UserError as error:
         return Reading(problem=str(error))
     return Reading(image.shape[:2], None if mask is None else count_pixels(mask))

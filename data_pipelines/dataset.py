@@ -4,6 +4,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
+from pathlib import Path
 from typing import TypeAlias, TypeVar
 
 import numpy as np
@@ -38,13 +39,18 @@ class Classes:
 
 @dataclass(frozen=True)
 class Record:
-    """A picture, its mask if it has one, and its place in a video if it comes from one."""
+    """A picture, its mask if it has one, and its place in a video if it comes from one.
+
+    Attributes:
+        file: The picture's own file, if it has one. Packing keeps its bytes where they give the same pixels.
+    """
 
     name: str
     read_image: Callable[[], Image]
     read_mask: Callable[[], Mask] | None
     video: str | None = None
     frame: int | None = None
+    file: Path | None = None
 
     def read(self) -> tuple[Image, Mask | None]:
         """The picture and its mask, which are sure to have the same size."""

@@ -7,6 +7,10 @@ class UserError(Exception):
     """A user's mistake. The message names the file or setting, and the cure."""
 
 
+class DamagedShards(UserError):
+    """Unlike one damaged picture, a shard holds thousands, so training never skips it."""
+
+
 def some_of(names: Sequence[object], limit: int = 5) -> str:
     """The first few names, for a message that must stay readable when thousands are wrong."""
     shown = ", ".join(str(name) for name in names[:limit])

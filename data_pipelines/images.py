@@ -1,9 +1,12 @@
 """Decoding picture files."""
 
+import io
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO, TypeAlias
 
 import cv2
 import numpy as np
@@ -34,7 +37,21 @@ _STORED_AS = {
 }
 
 
-def decode(path: str | Path) -> PIL.Image.Image:
+@dataclass(frozen=True)
+class Embedded:
+    """A picture file that lies inside another file. Messages call it `name`."""
+
+    name: str
+    read: Callable[[], bytes]
+
+    def __str__(self) -> str:
+        return self.name
+
+
+File: TypeAlias = str | Path | Embedded
+
+
+def decode(path: File) -> PIL.Image.Image:
     """The whole file, turned by its EXIF tag as a viewer shows it. Pictures and masks both come this way."""
     with _opened(path) as image:
         image.load()
@@ -42,7 +59,7 @@ def decode(path: str | Path) -> PIL.Image.Image:
     return image
 
 
-def read_image(path: str | Path, white_level: int | None = None) -> Image:
+def read_image(path: File, white_level: int | None = None) -> Image:
     """A picture as 8-bit RGB, without alpha.
 
     Args:
@@ -60,7 +77,7 @@ def read_image(path: str | Path, white_level: int | None = None) -> Image:
         return _upright(image, lambda strip: strip if strip.mode == "RGB" else strip.convert("RGB"))
 
 
-def pixel_count(path: str | Path) -> int:
+def pixel_count(path: File) -> int:
     """From the header alone."""
     with _opened(path) as image:
         return image.width * image.height
@@ -76,13 +93,13 @@ def find_white_level(paths: Iterable[Path]) -> int | None:
     return 2 ** max(8, max(peaks).bit_length()) - 1 if peaks else None
 
 
-def _has_16_bits(path: str | Path) -> bool:
+def _has_16_bits(path: File) -> bool:
     with _opened(path) as image:
         # Pillow calls 16-bit colour plain RGB, and only the decoder's arguments tell.
         return image.mode.startswith("I;16") or bool(re.search(r";16[BLN]'", str(image.tile[:1])))
 
 
-def _read_16_bits(path: str | Path) -> UInt16[np.ndarray, "height width 3"]:
+def _read_16_bits(path: File) -> UInt16[np.ndarray, "height width 3"]:
     with _opened(path) as image:
         if image.mode.startswith("I;16"):
             grey = _upright(image, lambda strip: strip)
@@ -90,7 +107,8 @@ def _read_16_bits(path: str | Path) -> UInt16[np.ndarray, "height width 3"]:
         image.load()  # OpenCV would pass over some damage.
     del image
     # Pillow keeps only the top 8 bits of colour, which leaves 16 levels of a 12-bit camera's.
-    bgr = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH)
+    with _stream(path) as file:
+        bgr = cv2.imdecode(np.frombuffer(file.read(), np.uint8), cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH)
     if bgr is None or bgr.dtype != np.uint16:
         raise UserError(f"{path} has a kind of 16-bit pixel that cannot be read. Save it as grey or RGB.")
     return cv2.cvtColor(bgr, cv2.COLOR_BGR2RGB, dst=bgr)
@@ -109,10 +127,14 @@ def _upright(image: PIL.Image.Image, convert: Callable[[PIL.Image.Image], PIL.Im
     return shown
 
 
+def _stream(path: File) -> BinaryIO:
+    return io.BytesIO(path.read()) if isinstance(path, Embedded) else Path(path).open("rb")
+
+
 @contextmanager
-def _opened(path: str | Path) -> Iterator[PIL.ImageFile.ImageFile]:
+def _opened(path: File) -> Iterator[PIL.ImageFile.ImageFile]:
     try:
-        with Path(path).open("rb") as file:
+        with _stream(path) as file:
             image = PIL.Image.open(file)
             if image.width * image.height > MAX_PIXELS:  # Up to twice its limit, Pillow only warns.
                 raise PIL.Image.DecompressionBombError

@@ -26,7 +26,7 @@ from data_pipelines.crops import (
     stack,
 )
 from data_pipelines.dataset import IGNORE, Image, Mask, Record, even_sample
-from data_pipelines.errors import UserError
+from data_pipelines.errors import DamagedShards, UserError
 from data_pipelines.histories import History
 
 T = TypeVar("T")
@@ -158,7 +158,7 @@ class _Cropper:
         try:
             return self._decoded.get(_key(record)) or self._decode(record)
         except UserError as error:
-            if record.read_mask is not None:
+            if record.read_mask is not None or isinstance(error, DamagedShards):
                 raise
             self._warn_once(record, str(error))
             return None

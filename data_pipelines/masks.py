@@ -10,7 +10,7 @@ from jaxtyping import Int, Shaped
 
 from data_pipelines.dataset import IGNORE, Classes, Color, Image, Mask
 from data_pipelines.errors import UserError, some_of
-from data_pipelines.images import decode
+from data_pipelines.images import File, decode
 
 COLOR_TOLERANCE = 2  # Colour profiles and editors shift a channel by this much.
 _STRAY_SHARE = 0.01  # Unknown colours on fewer pixels than this are smoothed edges, not a class.
@@ -45,7 +45,7 @@ def count_pixels(mask: Mask) -> Counts:
     return np.array(PIL.Image.fromarray(mask).histogram())
 
 
-def read_mask(path: Path, encoding: Encoding) -> Mask:
+def read_mask(path: File, encoding: Encoding) -> Mask:
     """Class numbers from a grey, palette or colour file. A palette file gives its indices."""
     image = decode(path)
     if image.format == "JPEG":
@@ -113,7 +113,7 @@ def nearest(
     return distances.argmin(axis=0), distances.min(axis=0)
 
 
-def from_values(values: Shaped[np.ndarray, "height width"], encoding: Encoding, path: Path) -> Mask:
+def from_values(values: Shaped[np.ndarray, "height width"], encoding: Encoding, path: File) -> Mask:
     """Class numbers from the values stored in the file at `path`."""
     if unknown := [value for value in distinct(values)[0].tolist() if value not in encoding.values]:
         raise UserError(f"{path} holds values that are no class of this dataset: {some_of(unknown)}. {_CURE}")
@@ -122,7 +122,7 @@ def from_values(values: Shaped[np.ndarray, "height width"], encoding: Encoding, 
     return table[values.astype(np.intp, order="C")]
 
 
-def _from_colors(rgb: Image, encoding: Encoding, path: Path) -> Mask:
+def _from_colors(rgb: Image, encoding: Encoding, path: File) -> Mask:
     packed = pack(rgb)
     codes, counts = distinct(packed)
     found = unpack(codes)

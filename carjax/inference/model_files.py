@@ -1,21 +1,16 @@
 """The carjax format: a folder with `model.safetensors` and `model.json`."""
 
-import os
-import shutil
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 import safetensors.numpy
 
-from carjax.formats import read_json, write_bytes, write_json
 from carjax.inference.description import Description
 from carjax.inference.model import Model, network_blueprint
 from carjax.inference.video_model import as_model
 from carjax.networks.weight_files import read_safetensors
 from data_pipelines.errors import UserError, some_of
+from data_pipelines.formats import read_json, write_bytes, write_json, written_whole
 
 
 def is_model(folder: Path) -> bool:
@@ -35,30 +30,6 @@ def write_model(model: Model, folder: Path) -> None:
             np.asarray(x).tobytes() != arrays[path].tobytes() for path, x in copy.variables.arrays.items()
         ):
             raise UserError(f"The model did not read back as it was written to {folder}. Try another disk.")
-
-
-def refuse_existing(path: Path, *, as_file: bool = False) -> None:
-    """An empty folder may be filled."""
-    if os.path.lexists(path) and (as_file or not path.is_dir() or any(path.iterdir())):
-        kind = "file" if as_file else "folder"
-        raise UserError(f"{path} already exists. Choose a new {kind} for the model, or remove that one.")
-
-
-@contextmanager
-def written_whole(path: Path) -> Iterator[Path]:
-    """Where to write a file or a folder that then appears at `path` whole or not at all, and over nothing."""
-    refuse_existing(path)
-    path = path.resolve()
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".partial-") as scratch:
-        yield (partial := Path(scratch, "model"))
-        refuse_existing(path, as_file=partial.is_file())  # Writing can take minutes.
-        if not path.exists():
-            partial.replace(path)
-            return
-        # An empty folder stays, since a shell may be in it. The JSON file, which marks a model, comes last.
-        for file in sorted(partial.iterdir(), key=lambda file: file.suffix == ".json"):
-            shutil.move(file, path / file.name)
 
 
 def read_model(folder: Path) -> Model:

@@ -11,11 +11,10 @@ import cv2
 import jax
 import numpy as np
 
-from carjax.formats import FORMAT_VERSION, write_json
 from carjax.inference.fixed_size import Results, predictor
 from carjax.inference.model import Model
-from carjax.inference.model_files import written_whole
 from data_pipelines.errors import UserError
+from data_pipelines.formats import FORMAT_VERSION, write_json, written_whole
 from data_pipelines.sources import scenes
 
 Predictor = Callable[[Any], Results]

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 from flax import nnx
@@ -10,6 +10,7 @@ from jaxtyping import Array
 
 from carjax.config import OptimizerSettings, Settings
 from carjax.networks.segmenter import Segmentation, Segmenter
+from data_pipelines.errors import UserError
 
 Crops: TypeAlias = dict[str, Array]
 """`image`, uint8 `[b, h, w, 3]`; `valid`, false on padding; and for labelled crops `mask`, `[b, h, w]`.
@@ -35,6 +36,7 @@ class Context:
         memory: The method's own arrays. What a loss assigns here is there at the next step.
         step: Counted from 0 in each stage.
         rngs: Random keys, which depend only on the seed and the step.
+        fine_tunes: Whether the stage does. The student then normalises as it will in prediction.
     """
 
     networks: nnx.Dict
@@ -42,6 +44,7 @@ class Context:
     memory: dict[str, Any]
     step: Array
     rngs: nnx.Rngs
+    fine_tunes: bool = False
 
     @property
     def student(self) -> Segmenter:
@@ -49,7 +52,7 @@ class Context:
 
     def segment(self, images: Array, perturb: Callable[[Array], Array] | None = None) -> Segmentation:
         """One training pass of the student."""
-        return self.student(images, train=True, rngs=self.rngs, perturb=perturb)
+        return self.student(images, train=not self.fine_tunes, rngs=self.rngs, perturb=perturb)
 
 
 @dataclass(frozen=True)
@@ -63,6 +66,7 @@ class Stage:
         pseudo_labels: Named label maps for unlabelled crops, to be scored against hidden masks.
         trained: A pattern that the paths of the weights to train start with. The others are frozen.
         optimizer: In place of the run's.
+        fine_tunes: Whether it trains a frozen backbone too, on the crops that `fine_tune` asks for.
     """
 
     name: str
@@ -73,6 +77,7 @@ class Stage:
     pseudo_labels: Callable[[Context, Crops], dict[str, Array]] | None = None
     trained: str = ""
     optimizer: OptimizerSettings | None = None
+    fine_tunes: bool = False
 
 
 class Method(ABC):
@@ -92,6 +97,25 @@ class Method(ABC):
     @abstractmethod
     def stages(self) -> list[Stage]:
         """In order."""
+
+    def schedule(self) -> list[Stage]:
+        """The stages as they are run: the last gives up its final `fine_tune.steps` to a copy of itself."""
+        tune, (*earlier, last) = self.settings.fine_tune, self.stages()
+        if not tune.steps:
+            return [*earlier, last]
+        if tune.steps > last.steps:
+            raise UserError(
+                f"fine_tune.steps is {tune.steps}, but train.steps leaves the stage {last.name} only "
+                f"{last.steps}. Lower the first or raise the second."
+            )
+        optimizer = replace(
+            last.optimizer or self.settings.optimizer,
+            learning_rate=tune.learning_rate,
+            head_multiplier=tune.head_multiplier,
+            helper_multiplier=tune.head_multiplier,
+        )
+        tuning = replace(last, name="fine-tuning", steps=tune.steps, optimizer=optimizer, fine_tunes=True)
+        return [*earlier, replace(last, steps=last.steps - tune.steps), tuning]
 
     @property
     def steps(self) -> int:

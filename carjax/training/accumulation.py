@@ -15,11 +15,11 @@ Carried = TypeVar("Carried")
 Metrics = dict[str, Array]
 
 
-def check_parts(parts: int, batch_size: int, devices: int) -> None:
+def check_parts(parts: int, name: str, batch_size: int, devices: int) -> None:
     if parts > 1 and batch_size % (parts * devices):
         raise UserError(
             f"train.micro_batches is {parts}, and each part needs a row on each of the {devices} device(s). "
-            f"Lower it, or make train.batch_size ({batch_size}) a multiple of {parts * devices}."
+            f"Lower it, or make {name} ({batch_size}) a multiple of {parts * devices}."
         )
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import filelock
 
 from carjax import terminal
-from carjax.formats import is_remote, write_bytes, write_text
+from data_pipelines.formats import is_remote, write_bytes, write_text
 
 _RENEWAL_SECONDS = 10.0
 _POLLS_A_RENEWAL = 5

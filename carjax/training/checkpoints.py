@@ -15,12 +15,12 @@ import numpy as np
 from orbax.checkpoint import v1 as ocp
 
 from carjax import hardware, hosts
-from carjax.formats import FORMAT_VERSION, check_version, is_remote
 from carjax.inference.description import Description
 from carjax.inference.model import Model, network_blueprint
 from carjax.inference.video_model import as_model
 from carjax.training.state import TrainState
 from data_pipelines.errors import UserError
+from data_pipelines.formats import FORMAT_VERSION, check_version, is_remote
 
 T = TypeVar("T")
 

@@ -19,7 +19,6 @@ from jaxtyping import Array
 
 from carjax import hardware, hosts, terminal
 from carjax.config import Settings
-from carjax.formats import is_remote
 from carjax.methods.base import Stage
 from carjax.networks.segmenter import Segmenter
 from carjax.networks.variables import Blueprint, Variables
@@ -28,6 +27,7 @@ from carjax.training.feed import Feed
 from data_pipelines.clips import Clip
 from data_pipelines.crops import Example, stack
 from data_pipelines.dataset import even_sample
+from data_pipelines.formats import is_remote
 from data_pipelines.loader import endless, prefetch, train_batches
 
 MAX_LABELED_VIEWS = 1000
@@ -71,7 +71,10 @@ class FeatureCache:
         self._encode: Callable = jax.jit(encode, in_shardings=(replicated, divided, divided, replicated))
 
     def batches(self, stage: Stage, start_step: int) -> Generator[dict[str, Any], None, None]:
-        """As `Feed.batches`, but each `image` is `Encoded`."""
+        """As `Feed.batches`, but each `image` is `Encoded` while the encoder is frozen."""
+        if stage.fine_tunes:
+            self._views.clear()
+            return self._feed.batches(stage, start_step)
         size, streams = self._settings.train.batch_size, {name: self._crops(name) for name in stage.streams}
         rows = hosts.share(range(size))
 

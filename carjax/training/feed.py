@@ -1,7 +1,7 @@
 """The streams that a method's stages ask for, and their batches."""
 
 from collections.abc import Generator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol, cast
 
 from carjax import hosts
@@ -53,10 +53,11 @@ class Feed:
 
     def batches(self, stage: Stage, start_step: int) -> Generator[dict[str, Example], None, None]:
         """This host's rows of each batch, without end. Close it when done."""
+        tune = self.settings.fine_tune
         return train_batches(
             {name: self.streams[name] for name in stage.streams},
-            cropping=self.cropping,
-            batch_size=self.settings.train.batch_size,
+            cropping=replace(self.cropping, size=tune.crop) if stage.fine_tunes else self.cropping,
+            batch_size=(tune if stage.fine_tunes else self.settings.train).batch_size,
             seed=self.settings.seed,
             start_step=start_step,
             shard_index=hosts.index(),

@@ -32,7 +32,7 @@ from data_pipelines.loader import fixed_batches
 def stage_spans(trainer: Trainer) -> Iterator[tuple[Stage, range]]:
     """Each stage that has steps, with their numbers in the run, counted from 1."""
     done = 0
-    for stage in trainer.method.stages():
+    for stage in trainer.method.schedule():
         if stage.steps:
             yield stage, range(done + 1, done + stage.steps + 1)
         done += stage.steps

@@ -12,8 +12,8 @@ from tensorboardX.event_file_writer import EventsWriter
 from tensorboardX.proto.event_pb2 import Event, SessionLog
 from tensorboardX.proto.summary_pb2 import Summary
 
-from carjax.formats import write_text
 from carjax.training.buckets import copy_files, written_locally
+from data_pipelines.formats import write_text
 
 _SECONDS_BETWEEN_FLUSHES = 60
 

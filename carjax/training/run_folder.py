@@ -12,11 +12,11 @@ import filelock
 
 import carjax
 from carjax.config import Settings, walk
-from carjax.formats import any_path, partial_of, read_json, write_json, write_text
 from carjax.training.buckets import locked
 from data_pipelines.clips import Clip, Streams
 from data_pipelines.dataset import Record
 from data_pipelines.errors import UserError
+from data_pipelines.formats import any_path, partial_of, read_json, write_json, write_text
 
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "grain", "numpy", "pillow")
 # These leave the weights as they are. The first ones only locate data, which is compared by its names.

@@ -42,7 +42,8 @@ class Trainer:
         """A `mesh`, with one axis named `batch`, stands in for all devices."""
         self.method, self.settings, train = method, method.settings, method.settings.train
         self.replicated, self.divided = hardware.shardings() if mesh is None else hardware.shardings_on(mesh)
-        check_parts(train.micro_batches, train.batch_size, self.divided.mesh.size)
+        for name, size in self.settings.batch_sizes.items():
+            check_parts(train.micro_batches, name, size, self.divided.mesh.size)
         dtype = hardware.compute_dtype(train.precision)
         build: Callable[..., Any] = partial(architecture.build, dtype=dtype)
         self.segmenter = Blueprint(lambda rngs: build(rngs=rngs))
@@ -140,7 +141,7 @@ class Trainer:
         if (pseudo_labels := stage.pseudo_labels) is None:
             return None
         return jax.jit(
-            lambda state, crops: pseudo_labels(self._context(state), crops),
+            lambda state, crops: pseudo_labels(self._context(stage, state), crops),
             in_shardings=(self._layout(stage), self.divided),
             out_shardings=self.replicated,
         )
@@ -150,7 +151,7 @@ class Trainer:
     ) -> tuple[Arrays, Metrics, _Running]:
         def loss(trained: Arrays, running: _Running, crops: Batch, part: Array | None) -> tuple[Array, tuple]:
             networks = Variables(state.networks.params | trained, running[0])
-            context = self._context(state._replace(networks=networks, memory=running[1]), part)
+            context = self._context(stage, state._replace(networks=networks, memory=running[1]), part)
             value, metrics = stage.loss(context, crops)
             return value, ({"loss": value} | metrics, (variables_of(context.networks).stats, context.memory))
 
@@ -171,7 +172,7 @@ class Trainer:
         return self.shardings(self.shapes(stage))
 
     def _trained(self, stage: Stage, params: Arrays) -> Arrays:
-        frozen = self.settings.model.frozen
+        frozen = self.settings.model.frozen and not stage.fine_tunes
         return {
             path: x
             for path, x in params.items()
@@ -181,7 +182,7 @@ class Trainer:
     def _optimizer(self, stage: Stage) -> optax.GradientTransformation:
         return make_optimizer(stage.optimizer or self.settings.optimizer, stage.steps)
 
-    def _context(self, state: TrainState, part: Array | None = None) -> Context:
+    def _context(self, stage: Stage, state: TrainState, part: Array | None = None) -> Context:
         weights = state.networks, state.teacher
         if self.settings.train.fsdp:
             # Left to itself, XLA might keep the weights divided and gather the activations instead.
@@ -191,4 +192,4 @@ class Trainer:
             rematerialize(networks)
         key = jax.random.fold_in(jax.random.wrap_key_data(state.seed), state.step)
         rngs = nnx.Rngs(key if part is None else jax.random.fold_in(key, part))
-        return Context(networks, teacher, dict(state.memory), state.step, rngs)
+        return Context(networks, teacher, dict(state.memory), state.step, rngs, stage.fine_tunes)

@@ -10,7 +10,6 @@ from rich.console import Console
 from rich.table import Column, Table
 
 from carjax import terminal
-from carjax.formats import local_path
 from data_pipelines.checks import Reading, readings, warn_of_damaged
 from data_pipelines.dataset import IGNORE, Dataset, Record, even_sample
 from data_pipelines.errors import UserError
@@ -29,7 +28,7 @@ def check(data: str | Path) -> None:
         UserError: Listing everything that would stop training.
     """
     problems: list[str] = []
-    dataset = open_dataset(str(local_path(data)), "scenes" if data == "scenes" else "auto", problems)
+    dataset = open_dataset(str(data), "scenes" if data == "scenes" else "auto", problems)
     try:
         frames = dataset.frames()
     except UserError as error:

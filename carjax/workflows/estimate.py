@@ -66,6 +66,7 @@ class ExtraFit:
             method="supervised",
             train=replace(settings.train, steps=steps, supervised_steps=steps),
             cache=replace(settings.cache, labeled_views=max(1, settings.cache.labeled_views // 2)),
+            fine_tune=replace(settings.fine_tune, steps=0),
             eval=EvalSettings(limit=settings.eval.limit or _MAX_SCORED),
             checkpoint=replace(settings.checkpoint, keep=1),
         )

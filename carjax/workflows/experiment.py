@@ -73,6 +73,8 @@ def _check_combinations(settings: Settings, classes: int) -> None:
         )
     if video.model != "none" and data.resize < 1:
         raise UserError("A video model reads whole frames. Set data.resize to 1.")
+    if settings.fine_tune.steps and (not model.frozen or video.model != "none"):
+        raise UserError("fine_tune.steps needs model.frozen, and no video.model. Change those, or make it 0.")
     if cache.enabled and not (is_dinov2 and model.frozen):
         raise UserError("cache.enabled needs a DINOv2 backbone and model.frozen. Set those, or turn it off.")
     if cache.enabled and any(
@@ -88,10 +90,9 @@ def _check_combinations(settings: Settings, classes: int) -> None:
 def _resolve(settings: Settings, records: Partition) -> Settings:
     """Settles what depends on the data and on the devices."""
     train = settings.train
-    if train.batch_size % jax.device_count():
-        raise UserError(
-            f"train.batch_size is {train.batch_size}. Make it a multiple of the {jax.device_count()} devices."
-        )
+    for name, size in settings.batch_sizes.items():
+        if size % jax.device_count():
+            raise UserError(f"{name} is {size}. Make it a multiple of the {jax.device_count()} devices.")
     if settings.data.name == "scenes" and settings.data.root != Settings().data.root:
         _log.warning("data.name is scenes, which are generated, so data.root is not used.")
     if not train.steps:
@@ -107,7 +108,7 @@ def _method(settings: Settings, dataset: Dataset, records: Partition) -> Method:
     if not records.unlabeled and any("unlabeled" in stage.streams for stage in method.stages()):
         _log.warning("Every image is labelled (data.labeled), so the method is `supervised`.")
         return _method(replace(settings, method="supervised"), dataset, records)
-    if not (last := method.stages()[-1]).steps:
+    if not (last := method.schedule()[-1]).steps:
         _log.warning(f"train.supervised_steps leaves none of train.steps for {last.name}.")
     return method
 

@@ -7,14 +7,14 @@ from pathlib import Path
 
 from carjax import terminal
 from carjax.config import choose
-from carjax.formats import local_path
 from carjax.inference.model import Model
-from carjax.inference.model_files import refuse_existing, write_model
+from carjax.inference.model_files import write_model
 from carjax.inference.portable import WRITERS, write_portable
 from carjax.inference.video_model import VideoModel
 from carjax.training.run_folder import RunFolder
 from carjax.workflows.load import load
 from data_pipelines.errors import UserError
+from data_pipelines.formats import local_path, refuse_existing
 from data_pipelines.sizes import typical_size
 from data_pipelines.sources import open_dataset
 

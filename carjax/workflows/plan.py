@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from carjax import hardware
+from carjax.methods.base import Stage
 from carjax.networks.dinov2 import Size
 from carjax.networks.segmenter import BACKBONES
 from carjax.ops.matmul import product
@@ -24,11 +25,12 @@ _EXTRA_FIT_SHARE = 0.15
 
 def plan(preset: str, experiment: Experiment) -> str:
     settings, seconds = experiment.settings, _expected_seconds(experiment)
-    (height, width), size = settings.data.crop, settings.data.resize
+    tune, (height, width) = settings.fine_tune, settings.data.crop
     return (
         f"Preset {preset}: {'frozen' if settings.model.frozen else 'fine-tuned'} {settings.model.backbone}, "
-        f"pictures at {size:.0%} of their size in patches of {settings.model.patch_size} pixels, "
-        f"{settings.train.steps} steps on crops of {width}x{height}."
+        f"pictures at {settings.data.resize:.0%} of their size in patches of {settings.model.patch_size} "
+        f"pixels, {settings.train.steps - tune.steps} steps on crops of {width}x{height}"
+        + (f", then {tune.steps} that fine-tune it on {tune.crop[1]}x{tune.crop[0]}." if tune.steps else ".")
         + (f" Expect about {math.ceil(seconds / 60)} minutes in all." if seconds else "")
     )
 
@@ -43,18 +45,17 @@ def _expected_seconds(experiment: Experiment) -> float | None:
         tokens = math.prod(pixels) / settings.model.patch_size**2
         return (size.taps[-1] + 1) * 4 * tokens * size.width * (6 * size.width + tokens)
 
-    frames = {"labeled": 1, "unlabeled": 1, "clips": settings.data.clip_frames}
-    passes = 0 if settings.cache.enabled else 1 if settings.model.frozen else 3
-    crop = encoding(settings.data.crop)
-    student, teacher = (
-        passes * crop + _OPERATIONS_PER_PIXEL * math.prod(settings.data.crop),
-        min(passes, 1) * crop,
-    )
-    operations = settings.train.batch_size * sum(
-        stage.steps * frames.get(stream, 1) * (student + teacher * (stream != "labeled"))
-        for stage in experiment.method.stages()
-        for stream in stage.streams
-    )
+    def training(stage: Stage) -> float:
+        crop, rows = settings.data.crop, settings.train.batch_size
+        passes = 0 if settings.cache.enabled else 1 if settings.model.frozen else 3
+        if stage.fine_tunes:
+            crop, rows, passes = settings.fine_tune.crop, settings.fine_tune.batch_size, 3
+        student = passes * encoding(crop) + _OPERATIONS_PER_PIXEL * math.prod(crop)
+        unlabeled = student + min(passes, 1) * encoding(crop)
+        costs = {"labeled": student, "unlabeled": unlabeled, "clips": settings.data.clip_frames * unlabeled}
+        return stage.steps * rows * sum(costs[stream] for stream in stage.streams)
+
+    operations = sum(map(training, experiment.method.schedule()))
     views = sum(view_counts(settings, len(records.labeled), len(records.unlabeled)).values())
     operations += (len(experiment.scored) + views * settings.cache.enabled) * encoding(settings.cache.view)
     if not experiment.scored and not why_no_estimate(settings, records.labeled):

@@ -11,12 +11,12 @@ import cv2
 import numpy as np
 import PIL.Image
 
-from carjax.formats import local_path
 from carjax.inference.prediction import Prediction
 from carjax.workflows.prediction_inputs import Footage, Source
 from data_pipelines.crops import shrunk
 from data_pipelines.dataset import Classes, Image, Mask
 from data_pipelines.errors import UserError
+from data_pipelines.formats import local_path
 from data_pipelines.masks import write_mask
 
 OVERLAY_SIDE = 4096

@@ -6,9 +6,9 @@ from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
-from carjax.formats import local_path
 from data_pipelines.errors import UserError
 from data_pipelines.files import PICTURE_SUFFIXES, VIDEO_SUFFIXES, natural_order, walk
+from data_pipelines.formats import local_path
 from data_pipelines.sources import folder
 from data_pipelines.videos import in_frame_order
 

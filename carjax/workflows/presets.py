@@ -14,16 +14,17 @@ from data_pipelines.sizes import typical_size
 from data_pipelines.splits import Partition
 
 _PATCH_SIZES = (4, 16)
+# Sides in patches. A cached crop's features have seen the whole picture, but fine-tuning sees only its crop.
+CACHED_CROP, FINE_TUNE_CROP = 20, 36
 
 
 class Preset(NamedTuple):
     patches: int
     """How many DINOv2 patches a typical picture is divided into."""
-    crop: int
-    """The side of a training crop, in patches."""
     steps: int
     """For up to 16 labelled pictures."""
     supervised_share: float
+    fine_tune_share: float
     settings: Mapping[str, Any]
 
 
@@ -33,6 +34,12 @@ _SHARED = {
     "data.clip_span": 10,
     "model.backbone": "dinov2_small",
     "model.head": "light",
+    "model.frozen": True,
+    "cache.enabled": True,
+    "train.batch_size": 4,
+    "optimizer.learning_rate": 6e-3,
+    "optimizer.head_multiplier": 1.0,
+    "optimizer.helper_multiplier": 1.0,
     "optimizer.weight_decay": 0.1,
     "self_training.balanced_loss": False,
     "card.width": 64,
@@ -43,34 +50,13 @@ _SHARED = {
     "checkpoint.every": 500,
 }
 PRESETS = {
-    "quick": Preset(
-        patches=1700,
-        crop=20,
-        steps=1200,
-        supervised_share=2 / 3,
-        settings=_SHARED
-        | {
-            "model.frozen": True,
-            "cache.enabled": True,
-            "train.batch_size": 4,
-            "optimizer.learning_rate": 6e-3,
-            "optimizer.head_multiplier": 1.0,
-            "optimizer.helper_multiplier": 1.0,
-        },
-    ),
+    "quick": Preset(patches=1700, steps=1200, supervised_share=2 / 3, fine_tune_share=0, settings=_SHARED),
     "best": Preset(
         patches=2700,
-        crop=36,
-        steps=1100,
-        supervised_share=2 / 3,
-        settings=_SHARED
-        | {
-            "data.clip_frames": 1,
-            "train.batch_size": 2,
-            "optimizer.learning_rate": 5e-6,
-            "optimizer.head_multiplier": 800.0,
-            "optimizer.helper_multiplier": 800.0,
-        },
+        steps=1600,
+        supervised_share=1 / 2,
+        fine_tune_share=1 / 4,
+        settings=_SHARED | {"data.clip_frames": 1},
     ),
 }
 
@@ -101,9 +87,15 @@ def fitted(
         "model.patch_size": patch,
         "data.resize": resize,
         "cache.view": tuple(patch * cells for cells in view),
-        "data.crop": tuple(patch * min(cells, preset.crop) for cells in view),
+        "data.crop": tuple(patch * min(cells, CACHED_CROP) for cells in view),
         "train.steps": steps,
         "train.supervised_steps": round(preset.supervised_share * steps),
         "train.batch_size": -(-config.train.batch_size // devices) * devices,
     }
+    if tuned := changes.get("fine_tune.steps", round(preset.fine_tune_share * steps)):
+        rule |= {
+            "fine_tune.steps": tuned,
+            "fine_tune.crop": tuple(patch * min(cells, FINE_TUNE_CROP) for cells in view),
+            "fine_tune.batch_size": -(-config.fine_tune.batch_size // devices) * devices,
+        }
     return Settings.of(with_changes(config, rule | dict(changes)))

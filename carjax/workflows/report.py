@@ -8,12 +8,12 @@ from typing import Any
 import jinja2
 import numpy as np
 
-from carjax.formats import any_path, write_text
 from carjax.terminal import counted, percent, score_note
 from carjax.workflows.report_curves import group_curves, heat_colors, run_curves
 from carjax.workflows.report_pictures import data_url
 from carjax.workflows.report_runs import Run, differences, open_runs, repeats, spread, unfair_differences
 from data_pipelines.errors import UserError
+from data_pipelines.formats import any_path, write_text
 
 _TITLE_END = " · carjax</title>".encode()
 _MAX_MATRIX_CLASSES = 40

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from carjax.formats import read_json, write_bytes, write_json
 from carjax.inference.model import Model
 from carjax.training.run_folder import RunFolder
 from carjax.workflows.picture_scores import PictureScores, Shown
 from carjax.workflows.report_pictures import gallery, preview
 from data_pipelines.dataset import Record, even_sample
 from data_pipelines.errors import UserError
+from data_pipelines.formats import read_json, write_bytes, write_json
 from data_pipelines.splits import Partition
 
 PREVIEW_ROWS = 4

@@ -38,7 +38,7 @@ def corrections(
 
     A method that corrects no labels gives none.
     """
-    method, stage = trainer.method, trainer.method.stages()[-1]
+    method, stage = trainer.method, trainer.method.schedule()[-1]
     if not isinstance(method, Card) or not stage.steps:
         return []
     stream = stage.streams[-1]

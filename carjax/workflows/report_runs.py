@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from carjax.config import walk
-from carjax.formats import read_json
 from carjax.training.metrics_log import read_metrics
 from carjax.training.run_folder import FREE_ON_RESUME, RunFolder
 from data_pipelines.errors import UserError
 from data_pipelines.files import read_lines
+from data_pipelines.formats import read_json
 
 _MAY_DIFFER_IN_REPEATS = ("seed", "data.fold", "video.key_model", "video.update_model", *FREE_ON_RESUME)
 _SAME_IN_A_FAIR_COMPARISON = ("labels", "steps", "scored on", "classes", "model.backbone", "model.head")

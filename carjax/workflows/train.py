@@ -11,7 +11,6 @@ from ml_collections import ConfigDict
 
 from carjax import hardware, hosts, terminal
 from carjax.config import Settings
-from carjax.formats import read_json, write_json
 from carjax.inference.description import Description
 from carjax.inference.model import Model
 from carjax.inference.model_files import is_model, write_model
@@ -41,6 +40,7 @@ from carjax.workflows.scoring import score
 from carjax.workflows.video_parts import gather_parts
 from data_pipelines.dataset import even_sample
 from data_pipelines.errors import UserError
+from data_pipelines.formats import read_json, write_json
 from data_pipelines.sizes import typical_size
 
 

@@ -108,12 +108,12 @@ def _decoded_frames(root: Path) -> Iterator[Record]:
         for name, path in files.pictures_in(holder / _DECODED).items():
             video, number = _place(name)
             frame = number - _ifr_offset(video)
-            yield Record(f"{_DECODED}/{name}", partial(read_image, path), None, video, frame)
+            yield Record(f"{_DECODED}/{name}", partial(read_image, path), None, video, frame, path)
 
 
 def _segnet_records(folder: Path, split: str) -> tuple[Record, ...]:
     return tuple(
-        Record(name, partial(read_image, image), partial(read_mask, mask, _SEGNET), *_place(name))
+        Record(name, partial(read_image, image), partial(read_mask, mask, _SEGNET), *_place(name), image)
         for name, (image, mask) in files.pairs_in(folder / split, folder / f"{split}annot").items()
     )
 

@@ -1,6 +1,7 @@
 """Cityscapes with its fine masks, at half size as in CARD and TDC, or whole as in UniMatch."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import product
 from pathlib import Path
@@ -10,7 +11,7 @@ import cv2
 from data_pipelines import files
 from data_pipelines.dataset import IGNORE, Classes, Dataset, Image, Mask, Record
 from data_pipelines.errors import UserError
-from data_pipelines.images import read_image
+from data_pipelines.images import File, read_image
 from data_pipelines.masks import Encoding, read_mask
 
 DOWNLOAD = (
@@ -64,13 +65,22 @@ def load(root: Path, *, half: bool = True) -> Dataset:
     if images is None or masks is None:
         missing = _MASKS if images else _STILLS
         raise UserError(f"Found no {missing}/train in {root}. data.root must hold both archives: {DOWNLOAD}")
-    splits = {}
-    for split in ("train", "val"):
-        if images.name == _STILLS:
-            pairs = files.pairs_in(images / split, masks / split, _IMAGE_ENDING, _MASK_ENDING)
-        else:
-            pairs = _pairs_in_sequences(images / split, masks / split)
-        splits[split] = tuple(_record(name, *pair, half) for name, pair in pairs.items())
+    pairs = {
+        split: files.pairs_in(images / split, masks / split, _IMAGE_ENDING, _MASK_ENDING)
+        if images.name == _STILLS
+        else _pairs_in_sequences(images / split, masks / split)
+        for split in ("train", "val")
+    }
+    dataset = from_pairs(pairs, half=half)
+    return replace(dataset, list_frames=partial(_snippet_frames, root, dataset.splits, half))
+
+
+def from_pairs(pairs: Mapping[str, Mapping[str, tuple[File, File]]], *, half: bool) -> Dataset:
+    """The stills alone, given each split's pictures and masks by name."""
+    splits = {
+        split: tuple(_record(name, *pair, half) for name, pair in named.items())
+        for split, named in pairs.items()
+    }
     train = splits["train"]
     aliases = {record.name + _IMAGE_ENDING: record.name for record in train}
     return Dataset(
@@ -81,7 +91,6 @@ def load(root: Path, *, half: bool = True) -> Dataset:
         "val",
         "half" if half else "full",
         aliases,
-        list_frames=partial(_snippet_frames, root, splits, half),
         frames_download=_FRAMES_DOWNLOAD,
         notes=(
             f"This is Cityscapes, read at {'half' if half else 'full'} size. The masks' label ids make 19 "
@@ -109,7 +118,7 @@ def _pairs_in_sequences(image_folder: Path, mask_folder: Path) -> dict[str, tupl
     return pairs
 
 
-def _record(name: str, image: Path, mask: Path, half: bool) -> Record:
+def _record(name: str, image: File, mask: File, half: bool) -> Record:
     frame = name.rpartition("_")[2]
     if not frame.isdecimal():
         raise UserError(
@@ -131,11 +140,11 @@ def _snippet_frames(root: Path, splits: Mapping[str, Sequence[Record]], half: bo
 
 
 # The papers halve with OpenCV's bilinear and nearest modes: a 2x2 mean, and the even rows and columns.
-def _read_image(path: Path, half: bool) -> Image:
+def _read_image(path: File, half: bool) -> Image:
     image = read_image(path)
     return cv2.resize(image, ((image.shape[1] + 1) // 2, (image.shape[0] + 1) // 2)) if half else image
 
 
-def _read_mask(path: Path, half: bool) -> Mask:
+def _read_mask(path: File, half: bool) -> Mask:
     mask = read_mask(path, _ENCODING)
     return mask[::2, ::2].copy() if half else mask

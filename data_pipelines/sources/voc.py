@@ -70,7 +70,10 @@ def load(root: Path) -> Dataset:
 
     masks = extra | own  # VOC's own are finer, and the only ones that scores are published for.
     splits = {
-        split: tuple(Record(name, partial(read_image, images[name]), masks[name]) for name in sorted(names))
+        split: tuple(
+            Record(name, partial(read_image, images[name]), masks[name], file=images[name])
+            for name in sorted(names)
+        )
         for split, names in (("train", train), ("val", val))
     }
     note = f"This is VOC {'with' if extra else 'without'} SBD. Masks are read by value, and 255 is ignored."

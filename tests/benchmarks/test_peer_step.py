@@ -11,6 +11,7 @@ import jax
 import numpy as np
 import pytest
 
+from benchmarks.tables import UNFROZEN
 from carjax.config import Settings
 from carjax.methods import METHODS, card, card_tdc, tdc, unimatch
 from carjax.networks import pspnet
@@ -72,7 +73,7 @@ def tiny_settings(recipe, *, mix="classmix"):
     if recipe == "card_tdc":
         # An odd patch, so that the grids do not line up, and as in `SHAPE` few cells.
         changes = {"model.backbone": "dinov2_tiny", "model.patch_size": 13, "data.clip_frames": 2}
-        config = preset_config("best", "scenes", changes)
+        config = preset_config("best", "scenes", changes | UNFROZEN)
         # Batch norms cancel the last shift of the encoder, so Adam would move it by rounding errors alone.
         config.optimizer.update(name="sgd", learning_rate=3e-3, head_multiplier=2.0, helper_multiplier=3.0)
     else:

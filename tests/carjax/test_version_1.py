@@ -1,7 +1,7 @@
-"""What carjax 0.1 wrote, every later release must open. Never make the archive again: add another.
+"""What carjax 0.1 wrote, every later release must open. Never make the archives again: add others.
 
-It holds a finished CARD run without its report, and the model's prediction for one picture. The frozen
-backbone's kernels repeat 61 numbers, so that they compress.
+One holds a tiny pack. The other holds a finished CARD run without its report, and the model's prediction
+for one picture. The frozen backbone's kernels repeat 61 numbers, so that they compress.
 """
 
 import json
@@ -12,14 +12,19 @@ import numpy as np
 import pytest
 
 import carjax
+from data_pipelines.sources import open_dataset
 from experiments import repeat
+
+
+def unpack(name, folder):
+    with tarfile.open(Path(__file__).parents[1] / "fixtures" / name) as archive:
+        archive.extractall(folder, filter="data")
+    return folder
 
 
 @pytest.fixture
 def run(tmp_path):
-    with tarfile.open(Path(__file__).parents[1] / "fixtures" / "version_1.tar.xz") as archive:
-        archive.extractall(tmp_path, filter="data")
-    return tmp_path / "run"
+    return unpack("version_1.tar.xz", tmp_path) / "run"
 
 
 @pytest.mark.parametrize(("part", "step"), [("model", None), (".", 42)], ids=["model", "checkpoint"])
@@ -35,3 +40,13 @@ def test_its_whole_state_is_restored_and_reported(run, caplog):
     assert carjax.run_experiment(repeat.get_config(str(run)), run) == results
     assert not [record.getMessage() for record in caplog.records if record.name.startswith("carjax")]
     assert f"{results['miou']:.2f} mIoU" in (run / "report.html").read_text()
+
+
+def test_its_pack_opens_whole(tmp_path):
+    dataset = open_dataset(str(unpack("version_1_pack.tar.xz", tmp_path) / "pack"))
+    assert (dataset.classes.names, dataset.classes.values) == (("ground", "weed"), (0, 7))
+    records = [*dataset.train, *dataset.frames(), *dataset.splits[dataset.scored_split]]
+    assert [(x.name, x.frame) for x in records] == [("a", None), ("v/0", 0), ("v/1", 1), ("val/b", None)]
+    for number, record in enumerate(records):
+        mask = None if record.video else np.arange(24).reshape(4, 6) % 2
+        np.testing.assert_equal(record.read(), (np.arange(72).reshape(4, 6, 3) + number, mask))

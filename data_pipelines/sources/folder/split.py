@@ -76,7 +76,8 @@ def record(
 ) -> Record:
     """`prefix` keeps the names and the videos of two splits apart."""
     video = None if picture.video is None else prefix + picture.video
-    return Record(prefix + picture.name, partial(picture.read, white_level), read_mask, video, picture.frame)
+    read_image, file = partial(picture.read, white_level), picture.path if picture.source is None else None
+    return Record(prefix + picture.name, read_image, read_mask, video, picture.frame, file)
 
 
 def _numbers(pictures: Iterable[Picture]) -> dict[str | None, list[int]]:

@@ -4,13 +4,14 @@ import jax
 import numpy as np
 import pytest
 
-from carjax import UserError, formats
+from carjax import UserError
 from carjax.inference.description import Description
 from carjax.networks.segmenter import Architecture
 from carjax.networks.variables import Variables
 from carjax.training import checkpoints as module
 from carjax.training.checkpoints import Checkpoints
 from carjax.training.state import TrainState
+from data_pipelines import formats
 from data_pipelines.dataset import Classes
 from tests.disks import full_disk
 

@@ -133,7 +133,37 @@ def test_the_rule_bounds_the_work_at_every_size(preset, size):
         crop % patch == 0 and crop <= side for crop, side in zip(settings.data.crop, view, strict=True)
     )
     assert (settings.data.resize < 1) == (np.prod(size) > 800_000)
-    assert settings.train.batch_size % 3 == 0
+    assert all(size % 3 == 0 for size in settings.batch_sizes.values())
+    assert bool(settings.fine_tune.steps) == (preset == "best")
+
+
+def test_best_on_packed_data_trains_the_encoder_in_its_last_steps_only_and_resumes_there(folder, tmp_path):
+    def weights(step):
+        return carjax.load(tmp_path / "run", step).variables.arrays
+
+    def changed(first, second):
+        return {name for name, x in first.items() if not np.array_equal(x, second[name])}
+
+    carjax.pack(folder, tmp_path / "pack")
+    changes = TINY | {
+        "method": "self_training",
+        "train.steps": 8,
+        "checkpoint.every": 1,
+        "checkpoint.keep": 8,
+    }
+    results = carjax.train(tmp_path / "pack", tmp_path / "run", "best", changes)
+    stages = [row["stage"] for row in tiny.metrics(tmp_path / "run")]
+    assert stages == ["warm-up"] * 4 + ["self-training"] * 2 + ["fine-tuning"] * 2
+    assert {name.split("/")[0] for name in changed(weights(1), weights(6))} == {"head"}
+    tuned = changed(weights(6), final := weights(8))
+    assert {"backbone/embed/kernel", "head/classifier/kernel"} <= tuned
+    np.testing.assert_allclose(weights(7)["head/norm/mean"], final["head/norm/mean"], rtol=1e-6)
+
+    for name in ("checkpoints/8", "model"):
+        shutil.rmtree(tmp_path / "run" / name)
+    (tmp_path / "run/results.json").unlink()
+    assert carjax.train(folder, tmp_path / "run", "best", changes)["confusion"] == results["confusion"]
+    assert not changed(final, weights(8))
 
 
 def test_without_video_the_recipe_reads_stills(folder, tmp_path):
@@ -152,6 +182,8 @@ def test_without_video_the_recipe_reads_stills(folder, tmp_path):
         (["--config.train.steps=many"], "many"),
         (["extra"], "'extra' belongs to no flag"),
         (["--config.model.frozen=False"], "cache.enabled needs"),
+        (["--config.fine_tune.steps=401"], "leaves the stage CARD + TDC only 400"),
+        (["--preset=best", "--config.model.frozen=False"], "fine_tune.steps needs model.frozen"),
         (["--config.data.crop=(33,33)"], "whole patches"),
     ],
 )

@@ -16,7 +16,6 @@ import pytest
 import carjax
 from carjax import cli
 from carjax.config import Settings, TrainSettings
-from carjax.formats import write_json
 from carjax.inference.scores import Scores, confusion_matrix
 from carjax.ops.grid import Grid
 from carjax.training.run_folder import RunFolder
@@ -25,6 +24,7 @@ from carjax.workflows.report_exhibits import write_exhibits
 from carjax.workflows.report_relations import correction_figure, relation_map
 from carjax.workflows.scoring import Scored
 from data_pipelines.dataset import IGNORE, Classes, Record
+from data_pipelines.formats import write_json
 from data_pipelines.splits import Partition
 
 CLASSES = Classes(("<b>", "=1+1 $a/b", '"></td></script>é'), ((0, 0, 0), (200, 0, 0), (0, 200, 0)))

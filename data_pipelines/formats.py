@@ -3,13 +3,17 @@
 import json
 import os
 import re
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from data_pipelines.errors import UserError
 
 FORMAT_VERSION = 1
-"""Of run folders, checkpoints and models. A release opens every version up to its own."""
+"""Of run folders, checkpoints, models and packed data. A release opens every version up to its own."""
 
 
 def local_path(path: str | Path) -> Path:
@@ -38,7 +42,7 @@ def is_remote(path: str | Path) -> bool:
 def check_version(content: Any, path: Path) -> None:
     version = content.get("format_version") if isinstance(content, dict) else None
     if not isinstance(version, int):
-        raise UserError(f"{path} was not written by carjax. Give a carjax run folder or model.")
+        raise UserError(f"{path} was not written by carjax. Give a run folder, a model or packed data.")
     if version > FORMAT_VERSION:
         raise UserError(
             f"{path} has format version {version}, which is newer than this carjax. Upgrade carjax."
@@ -82,3 +86,27 @@ def write_bytes(path: Path, content: bytes) -> None:
 
 def partial_of(path: Path) -> Path:
     return path.with_name(f".{path.name}.partial")
+
+
+def refuse_existing(path: Path, *, as_file: bool = False) -> None:
+    """An empty folder may be filled."""
+    if os.path.lexists(path) and (as_file or not path.is_dir() or any(path.iterdir())):
+        kind = "file" if as_file else "folder"
+        raise UserError(f"{path} already exists. Choose a new {kind}, or remove that one.")
+
+
+@contextmanager
+def written_whole(path: Path) -> Iterator[Path]:
+    """Where to write a file or a folder that then appears at `path` whole or not at all, and over nothing."""
+    refuse_existing(path)
+    path = path.resolve()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".partial-") as scratch:
+        yield (partial := Path(scratch, "whole"))
+        refuse_existing(path, as_file=partial.is_file())  # Writing can take minutes.
+        if not path.exists():
+            partial.replace(path)
+            return
+        # An empty folder stays, since a shell may be in it. The JSON file, which marks it, comes last.
+        for file in sorted(partial.iterdir(), key=lambda file: file.suffix == ".json"):
+            shutil.move(file, path / file.name)

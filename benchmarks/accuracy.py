@@ -10,7 +10,7 @@ import json
 import statistics
 from pathlib import Path
 
-from benchmarks import runs
+from benchmarks import options, runs
 from benchmarks.tables import TABLES, Table
 
 
@@ -22,6 +22,7 @@ def markdown(table: Table, folder: Path, score: str) -> str:
     for row in table.rows:
         paths = {fold: folder / f"{row}-{fold}.json" for fold in table.folds}
         done = {fold: json.loads(path.read_text()) for fold, path in paths.items() if path.exists()}
+        done = {fold: result for fold, result in done.items() if result.get(score) is not None}
         scores = [result[score] for result in done.values()]
         cells = [f"{done[fold][score]:.1f}" if fold in done else "not run" for fold in table.folds]
         spread = f"{statistics.mean(scores):.1f} ± {statistics.stdev(scores):.1f}" if scores[1:] else ""
@@ -40,34 +41,12 @@ def main(arguments: list[str] | None = None) -> None:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("table", choices=TABLES, metavar="TABLE")
-    parser.add_argument("--data", help="the dataset's folder")
-    parser.add_argument("--ifr-lists", type=Path, metavar="FOLDER", help="with IFR's lists of CamVid frames")
-    parser.add_argument("--only", nargs="+", metavar="ROW-FOLD", help="make only these runs")
-    parser.add_argument("--runs", type=Path, default=Path("runs"), help="where the runs go")
-    parser.add_argument("--results", type=Path, default=runs.RESULTS, help="where their scores go")
+    options.add_run_options(parser, "ROW-FOLD")
     args = parser.parse_args(arguments)
-    table, results = TABLES[args.table], args.results / args.table
-    if unknown := set(args.only or ()) - table.runs().keys():
-        parser.error(f"there is no run {', '.join(unknown)}: choose from {', '.join(table.runs())}")
-
-    def labels(fold: str) -> dict[str, object]:
-        if fold.isdecimal():
-            return {"data.fold": fold}
-        pattern = f"*_{fold.removeprefix('ifr').lstrip('_') or '1-30'}.txt"
-        found = [path for path in (args.ifr_lists or Path()).glob(pattern) if "unsup" not in path.name]
-        if len(found) != 1:
-            parser.error(f"--ifr-lists must name a folder with one list {pattern}")
-        return {"data.labeled": found[0]}
-
-    pending = {
-        name: {"data.root": args.data, **changes, **labels(fold)}
-        for name, (changes, fold) in table.runs().items()
-        if args.data and name in (args.only or [name]) and not (results / f"{name}.json").exists()
-    }
-    for name, changes in pending.items():
-        runs.keep(runs.train(table.config, changes, args.runs / args.table / name), results / f"{name}.json")
-    print("\n\n".join(markdown(table, results, score) for score in table.scores))
+    table = TABLES[args.table]
+    runs.make_missing(table.runs(), args, args.table)
+    print("\n\n".join(markdown(table, args.results / args.table, score) for score in table.scores))
 
 
 if __name__ == "__main__":
-    main()
+    options.run(main)

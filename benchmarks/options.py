@@ -33,6 +33,17 @@ def parse(
     return args, dict(changes_in(others))
 
 
+def add_run_options(parser: argparse.ArgumentParser, run_name: str) -> None:
+    """Those that `runs.make_missing` reads."""
+    parser.add_argument("--data", help="the dataset's folder")
+    parser.add_argument(
+        "--ifr-lists", type=Path, metavar="FOLDER", help="with IFR's lists of labelled frames"
+    )
+    parser.add_argument("--only", nargs="+", metavar=run_name, help="make only these runs")
+    parser.add_argument("--runs", type=Path, default=Path("runs"), help="where the runs go")
+    parser.add_argument("--results", type=Path, default=RESULTS, help="where their scores go")
+
+
 def run(main: Callable[[], None]) -> None:
     # This process predicts while others train, so none may claim the whole of a GPU's memory.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")

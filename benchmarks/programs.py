@@ -14,7 +14,7 @@ from jax.stages import Compiled, Lowered
 
 from carjax import hardware
 from carjax.config import Settings
-from carjax.methods import METHODS
+from carjax.methods import METHODS, Method
 from carjax.networks.pretrained import load_pretrained
 from carjax.training.step import Trainer
 
@@ -43,19 +43,20 @@ def lower(settings: Settings, classes: int, mesh: Mesh | AbstractMesh, platform:
     architecture, _ = load_pretrained(replace(settings.model, weights="none"), classes)
     method = METHODS[settings.method](settings, classes)
     stage, trainer = method.stages()[-1], Trainer(method, architecture, mesh)
-    batch = {stream: _crops(settings, stream) for stream in stage.streams}
+    batch = {stream: crop_shapes(method, stream) for stream in stage.streams}
     with pretending(platform, mesh.size):
         return trainer.step(stage).trace(trainer.shapes(stage), batch).lower(lowering_platforms=(platform,))  # type: ignore[attr-defined]
 
 
-def _crops(settings: Settings, stream: str) -> dict[str, jax.ShapeDtypeStruct]:
-    frames = [settings.data.clip_frames] if stream == "clips" else []
-    pixels = (settings.train.batch_size, *frames, *settings.data.crop)
-    crops = {
-        "image": jax.ShapeDtypeStruct((*pixels, 3), jnp.uint8),
-        "valid": jax.ShapeDtypeStruct(pixels, jnp.bool),
-    }
-    return crops | ({"mask": jax.ShapeDtypeStruct(pixels, jnp.uint8)} if stream == "labeled" else {})
+def crop_shapes(method: Method, stream: str) -> dict[str, jax.ShapeDtypeStruct]:
+    frames = {"clips": [method.clip_frames], "labeled_clips": [2], "overlaps": [2]}.get(stream, [])
+    rows, size = method.settings.train.batch_size, method.settings.data.crop
+    crops = {"image": jax.ShapeDtypeStruct((rows, *frames, *size, 3), jnp.uint8)}
+    if stream.startswith("labeled"):
+        crops["mask"], frames = jax.ShapeDtypeStruct((rows, *size), jnp.uint8), []
+    if stream == "overlaps":
+        crops["placement"] = jax.ShapeDtypeStruct((rows, 2, 2, 2), jnp.float32)
+    return crops | {"valid": jax.ShapeDtypeStruct((rows, *frames, *size), jnp.bool)}
 
 
 def compile_here(settings: Settings, classes: int, mesh: Mesh, platform: str) -> Compiled:

@@ -28,6 +28,7 @@ from benchmarks.jobs import Job, completed
 from benchmarks.reporting import describe_machine
 from benchmarks.runs import RESULTS, keep
 from carjax.hosts import PATIENCE_SECONDS
+from carjax.methods import METHODS
 from carjax.training.metrics_log import read_metrics
 from data_pipelines.masks import write_mask
 from data_pipelines.sources import scenes
@@ -52,6 +53,8 @@ _COMPARABLE = {
     "self_training.teacher_decay": 0.5,
     "tdc.ramp_steps": 1,
     "unimatch.threshold": 0.2,
+    "ifr.ramp_steps": 1,
+    "cac.threshold": 0.0,
     "train.steps": 3,
     "train.supervised_steps": 0,
 }
@@ -222,7 +225,11 @@ def start_up(folder: Path, videos: int = 200, frames: int = 500) -> Findings:
 
 
 CHECKS: dict[str, Callable[[Path], Findings]] = {
-    **{method: partial(agreement, method) for method in ("card", "tdc", "unimatch", "card_tdc")},
+    **{
+        method: partial(agreement, method)
+        for method in METHODS
+        if method not in ("supervised", "self_training")
+    },
     **{check.__name__: check for check in (preset, moves, kills, dead_hosts, memory, start_up)},
 }
 

@@ -7,6 +7,14 @@ from typing import NamedTuple
 Changes = Mapping[str, object]
 
 
+class Run(NamedTuple):
+    config: str
+    """A file in `experiments/`, or a preset."""
+    changes: Changes
+    fold: str
+    """A seed for `data.fold`, or one of IFR's lists: `ifr` for 1/30, `ifr_1-16` and so on."""
+
+
 class Row(NamedTuple):
     changes: Changes
     folds: int | None = None
@@ -16,18 +24,15 @@ class Row(NamedTuple):
 class Table(NamedTuple):
     about: str
     config: str
-    """A file in `experiments/`, or a preset."""
     folds: tuple[str, ...]
-    """Each is a seed for `data.fold`, or one of IFR's lists: `ifr` for 1/30, `ifr_1-16` and so on."""
     rows: Mapping[str, Row]
     scores: tuple[str, ...] = ("miou",)
     shared: Changes = MappingProxyType({})
     """Changes for every row."""
 
-    def runs(self) -> dict[str, tuple[Changes, str]]:
-        """Each run's settings and fold, by name."""
+    def runs(self) -> dict[str, Run]:
         return {
-            f"{name}-{fold}": ({**self.shared, **row.changes}, fold)
+            f"{name}-{fold}": Run(self.config, {**self.shared, **row.changes}, fold)
             for name, row in self.rows.items()
             for fold in self.folds[: row.folds]
         }
@@ -88,6 +93,19 @@ TABLES = {
         ("1",),
         {"labels_only": Row(_DENSE_RUN | _LABELS_ONLY), "tdc": Row(_DENSE_RUN)},
         scores=("miou", "tc", "mvc8", "mvc16"),
+    ),
+    "methods": Table(
+        "TDC, CARD and the methods that they are compared with, on CamVid with PSPNet-18",
+        "tdc_camvid_small.py",
+        ("ifr",),
+        {
+            "labels_only": Row(_LABELS_ONLY),
+            "ifr": Row({"method": "ifr", "ifr.ramp_steps": 200}),
+            **{
+                method: Row({"method": method}) for method in ("cps", "cct", "cac", "card", "tdc", "unimatch")
+            },
+        },
+        scores=("miou", "step_milliseconds", "peak_megabytes"),
     ),
     "quick": Table(
         "The preset quick on IFR's five CamVid splits",

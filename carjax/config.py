@@ -237,6 +237,33 @@ class UniMatchSettings:
 
 
 @dataclass(frozen=True)
+class IfrSettings:
+    labeled_weight: float = setting(1e-2, "Of rebuilding a labelled frame from another.", NOT_NEGATIVE)
+    unlabeled_weight: float = setting(1e-3, "Of rebuilding an unlabelled one.", NOT_NEGATIVE)
+    ramp_steps: int = setting(4000, "Both weights rise over this many steps.", NOT_NEGATIVE)
+
+
+@dataclass(frozen=True)
+class CpsSettings:
+    weight: float = setting(1.5, "Of the other network's labels. CPS has 6 on Cityscapes.", NOT_NEGATIVE)
+    cutmix: bool = setting(False, "Whether only unlabelled images get those, after CutMix.")
+
+
+@dataclass(frozen=True)
+class CctSettings:
+    weight: float = setting(
+        30.0, "Of the decoders' disagreement. It rises over a tenth of the stage.", NOT_NEGATIVE
+    )
+
+
+@dataclass(frozen=True)
+class CacSettings:
+    weight: float = setting(0.1, "Of the contrastive loss, after a sixteenth of all steps.", NOT_NEGATIVE)
+    threshold: float = setting(0.75, "The confidence above which a crop teaches the other.", between(0, 1))
+    negatives: int = setting(12_800, "How many features of the batch are drawn as negatives.", POSITIVE)
+
+
+@dataclass(frozen=True)
 class CacheSettings:
     enabled: bool = setting(
         False, "Whether a frozen DINOv2 encodes a fixed set of views once, for all steps."
@@ -315,7 +342,10 @@ _PATHS = (
 @dataclass(frozen=True)
 class Settings:
     seed: int = setting(0, "Seeds everything but the choice of labelled images.", between(0, 2**31 - 1))
-    method: str = setting("card", "`supervised`, `self_training`, `card`, `tdc`, `unimatch` or `card_tdc`.")
+    method: str = setting(
+        "card",
+        "`supervised`, `self_training`, `card`, `tdc`, `unimatch`, `card_tdc`, `ifr`, `cps`, `cct` or `cac`.",
+    )
     data: DataSettings = DataSettings()
     model: ModelSettings = ModelSettings()
     train: TrainSettings = TrainSettings()
@@ -324,6 +354,10 @@ class Settings:
     card: CardSettings = CardSettings()
     tdc: TdcSettings = TdcSettings()
     unimatch: UniMatchSettings = UniMatchSettings()
+    ifr: IfrSettings = IfrSettings()
+    cps: CpsSettings = CpsSettings()
+    cct: CctSettings = CctSettings()
+    cac: CacSettings = CacSettings()
     cache: CacheSettings = CacheSettings()
     fine_tune: FineTuneSettings = FineTuneSettings()
     video: VideoSettings = VideoSettings()

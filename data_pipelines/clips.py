@@ -31,7 +31,16 @@ class Clip:
         return [self.candidates[index] for index in sorted(chosen)]
 
 
-Streams = Mapping[str, Sequence[Record | Clip]]
+@dataclass(frozen=True)
+class Overlap:
+    """A picture to be cropped twice."""
+
+    name: str
+    record: Record
+
+
+Source = Record | Clip | Overlap
+Streams = Mapping[str, Sequence[Source]]
 """What training draws its batches from, by name."""
 
 
@@ -102,7 +111,7 @@ def _no_neighbours(dataset: Dataset, videos: list[list[int]], max_gap: int) -> N
     cures = [dataset.frames_download] if dataset.frames_download else []
     if gaps:
         cures.append(f"raise data.clip_gap to at least {min(gaps)}")
-    cures.append("set data.clip_frames to 1, which learns nothing from motion")
+    cures.append("choose a method for stills, or for tdc set data.clip_frames to 1")
     return NoClips(
         f"No training image of {dataset.name} has another frame of its video within {max_gap} frames "
         "(data.clip_gap), so there are no clips. Do one of these:" + "".join(f"\n  {cure}" for cure in cures)

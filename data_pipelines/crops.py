@@ -14,6 +14,7 @@ Example = dict[str, np.ndarray]
 
 _PADDING_COLOR = (124, 116, 104)  # ImageNet's mean, which normalises to zero.
 _REDRAWS = 10
+_OVERLAP_STEP, _LEAST_OVERLAP = 8, 0.1
 
 
 @dataclass(frozen=True)
@@ -92,6 +93,28 @@ def random_clip_crop(
     return stack(crops + [blank_crop(cropping) for _ in range(length - len(crops))])
 
 
+def random_overlap(image: Image, rng: np.random.Generator, cropping: Cropping) -> Example:
+    """CAC's two crops at one scale: a multiple of 8 pixels apart, with an IoU of 0.1 or more.
+
+    Returns:
+        `image`, uint8 [2, H, W, 3]; `valid`, bool [2, H, W]; and `placement`, float32 [2, 2, 2]: for each
+        crop and axis, its first pixel's place in the rescaled picture, and 1, or -1 if it is mirrored.
+    """
+    first = _Window.draw(rng, image, rng.uniform(*cropping.scales), replace(cropping, flip=False))
+    spans = first.rows, first.columns
+    down, across = (span.shifts(length) for span, length in zip(spans, image.shape, strict=False))
+    shared = np.outer(1 - np.abs(down) / first.rows.count, 1 - np.abs(across) / first.columns.count)
+    row, column = rng.choice(np.argwhere(shared / (2 - shared) >= _LEAST_OVERLAP))
+    second = replace(first, rows=first.rows.shifted(down[row]), columns=first.columns.shifted(across[column]))
+    windows = [x.mirrored() if cropping.flip and rng.random() < 0.5 else x for x in (first, second)]
+    return stack(
+        [
+            x.cut_image(image) | {"placement": np.array([x.rows.place, x.columns.place], np.float32)}
+            for x in windows
+        ]
+    )
+
+
 def random_history_crop(
     earlier: Sequence[Image], record: Record, length: int, rng: np.random.Generator, cropping: Cropping
 ) -> Example:
@@ -135,9 +158,11 @@ class _Window:
     def draw(cls, rng: np.random.Generator, image: Image, scale: float, cropping: Cropping) -> "_Window":
         rows = _Span.draw(rng, image.shape[0], scale, cropping.size[0])
         columns = _Span.draw(rng, image.shape[1], scale, cropping.size[1])
-        if cropping.flip and rng.random() < 0.5:
-            columns = columns.reversed()
-        return cls(rows, columns, cropping)
+        window = cls(rows, columns, cropping)
+        return window.mirrored() if cropping.flip and rng.random() < 0.5 else window
+
+    def mirrored(self) -> "_Window":
+        return replace(self, columns=self.columns.reversed())
 
     def cut_image(self, image: Image) -> Example:
         rows, columns = self.rows, self.columns
@@ -177,6 +202,22 @@ class _Span:
         offset = int(rng.integers(scaled - count + 1))
         step = length / scaled
         return cls((offset + 0.5) * step - 0.5, step, count)
+
+    @property
+    def place(self) -> tuple[int, int]:
+        """In the rescaled picture: the first pixel, and the direction of the others."""
+        return round((self.first + 0.5) / abs(self.step) - 0.5), 1 if self.step > 0 else -1
+
+    def shifts(self, length: int) -> np.ndarray:
+        """The multiples of 8 by which it can move in a picture of `length`, and still overlap itself."""
+        shifts = _OVERLAP_STEP * np.arange(
+            -((self.count - 1) // _OVERLAP_STEP), (self.count - 1) // _OVERLAP_STEP + 1
+        )
+        starts = self.place[0] + shifts
+        return shifts[(starts >= 0) & (starts + self.count <= round(length / self.step))]
+
+    def shifted(self, pixels: int) -> "_Span":
+        return replace(self, first=self.first + pixels * self.step)
 
     def reversed(self) -> "_Span":
         return _Span(self.first + (self.count - 1) * self.step, -self.step, self.count)

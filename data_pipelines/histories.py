@@ -55,6 +55,15 @@ def histories(
     return [History(record.name, before(record), length or reach + 1, record) for record in records]
 
 
+def labeled_clips(labeled: Sequence[Record], clips: Sequence[Clip]) -> list[History]:
+    """Each labelled record with one other frame of its clip, which may also be a later one."""
+    around = {clip.name: clip.candidates for clip in clips}
+    return [
+        History(x.name, tuple(other for other in around[x.name] if other.frame != x.frame), 2, x)
+        for x in labeled
+    ]
+
+
 def with_earlier_frames(
     dataset: Dataset, found: Sequence[History], frames: int, purpose: str
 ) -> Sequence[History]:

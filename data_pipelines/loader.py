@@ -14,7 +14,7 @@ from typing import TypeVar
 import grain
 import numpy as np
 
-from data_pipelines.clips import Clip, Streams
+from data_pipelines.clips import Clip, Overlap, Source, Streams
 from data_pipelines.crops import (
     Cropping,
     Example,
@@ -23,6 +23,7 @@ from data_pipelines.crops import (
     random_clip_crop,
     random_crop,
     random_history_crop,
+    random_overlap,
     stack,
 )
 from data_pipelines.dataset import IGNORE, Image, Mask, Record, even_sample
@@ -47,7 +48,7 @@ def train_batches(
 ) -> Generator[dict[str, Example], None, None]:
     """One batch of `random_crop`s from each stream for every step from `start_step` on. Close it when done.
 
-    Clips give `random_clip_crop`s instead, and histories `random_history_crop`s.
+    Clips give `random_clip_crop`s instead, histories `random_history_crop`s and overlaps `random_overlap`s.
 
     A stream's batch depends only on the seed, the stream's name and the step, so a resume needs no state.
     `batch_size` is global: a shard gets consecutive rows of the batch, and reads no others.
@@ -113,9 +114,7 @@ def endless(
     return grain.MapDataset.range(sys.maxsize).map(item_at).random_map(draw, seed=draw_seed)
 
 
-def _endless_crops(
-    name: str, records: Sequence[Record | Clip], cropping: Cropping, seed: int
-) -> grain.MapDataset:
+def _endless_crops(name: str, records: Sequence[Source], cropping: Cropping, seed: int) -> grain.MapDataset:
     if not records:
         raise UserError(f"There are no {name} images to train on. Change data.labeled, or the method.")
     return endless(records, _Cropper(cropping), seed=seed, name=name)
@@ -131,13 +130,17 @@ class _Cropper:
         self._skipped: set[str] = set()
         self._lock = threading.Lock()
 
-    def __call__(self, source: Record | Clip, rng: np.random.Generator) -> Example:
+    def __call__(self, source: Source, rng: np.random.Generator) -> Example:
         if isinstance(source, History):
             earlier, record = self._images(source.draw(rng)), self._readable(source.record)
             assert record is not None
             return random_history_crop(earlier, record, source.length, rng, self._cropping)
         if isinstance(source, Clip):
             return random_clip_crop(self._images(source.draw(rng)), source.length, rng, self._cropping)
+        if isinstance(source, Overlap):
+            images = self._images([source.record])
+            crops = random_overlap((images or [blank_crop(self._cropping)["image"]])[0], rng, self._cropping)
+            return crops | {"valid": crops["valid"] & bool(images)}
         record = self._readable(source)
         return random_crop(record, rng, self._cropping) if record else blank_crop(self._cropping)
 

@@ -2,7 +2,7 @@
 
 import io
 import logging
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
 from dataclasses import asdict
 from itertools import chain, groupby
@@ -47,7 +47,8 @@ def write_pack(dataset: Dataset, root: Path, track: Track = lambda items, *_: it
     for split, records in splits.items():
         problems: list[str] = []
         if records:
-            with closing(prefetch(grain.MapDataset.source(records).map(_row))) as rows:
+            rows: Generator[_Row, None, None] = prefetch(grain.MapDataset.source(records).map(_row))
+            with closing(rows):
                 infos.append(_write_split(folder, split, track(rows, len(records), split), problems))
         listed[split] = {key: [getattr(x, key) for x in records] for key in ("name", "video", "frame")}
         listed[split] |= {"has_mask": [x.read_mask is not None for x in records], "problem": problems}
@@ -122,7 +123,7 @@ def _own_bytes(record: Record, image: Image) -> bytes | None:
     stored = PIL.Image.open(io.BytesIO(content))
     # Rotated and 16-bit pictures are stored as they are seen.
     is_plain = stored.format in ("JPEG", "PNG") and stored.mode in ("L", "RGB")
-    return content if is_plain and np.array_equal(stored.convert("RGB"), image) else None
+    return content if is_plain and np.array_equal(np.asarray(stored.convert("RGB")), image) else None
 
 
 def _png(pixels: np.ndarray) -> bytes:

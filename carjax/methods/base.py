@@ -15,8 +15,8 @@ from data_pipelines.errors import UserError
 Crops: TypeAlias = dict[str, Array]
 """`image`, uint8 `[b, h, w, 3]`; `valid`, false on padding; and for labelled crops `mask`, `[b, h, w]`.
 
-Clips have an axis of frames after `b`. With cached features, `image` is `Encoded`, so a method changes it
-only through `carjax.ops.views`.
+Clips and overlaps have an axis of frames after `b`; `docs/methods.md` lists each stream's arrays. With cached
+features, `image` is `Encoded`, so a method changes it only through `carjax.ops.views`.
 """
 
 Batch: TypeAlias = dict[str, Crops]
@@ -50,9 +50,15 @@ class Context:
     def student(self) -> Segmenter:
         return self.networks["segmenter"]
 
-    def segment(self, images: Array, perturb: Callable[[Array], Array] | None = None) -> Segmentation:
-        """One training pass of the student."""
-        return self.student(images, train=not self.fine_tunes, rngs=self.rngs, perturb=perturb)
+    def segment(
+        self, images: Array, perturb: Callable[[Array], Array] | None = None, *, network: str = "segmenter"
+    ) -> Segmentation:
+        """One training pass of the student, or of another segmenter."""
+        return self.networks[network](images, train=not self.fine_tunes, rngs=self.rngs, perturb=perturb)
+
+    def classify(self, features: Array) -> Array:
+        """The logits that such a pass would give for these features."""
+        return self.student.head.classify(features, train=not self.fine_tunes, rngs=self.rngs)
 
 
 @dataclass(frozen=True)
@@ -60,7 +66,8 @@ class Stage:
     """Steps that share one loss. Each stage starts its own optimizer and learning-rate schedule.
 
     Attributes:
-        streams: The crops that the loss needs: any of `labeled`, `unlabeled`, `clips` and `histories`.
+        streams: The crops that the loss needs: any of `labeled`, `unlabeled`, `clips`, `labeled_clips`,
+            `overlaps` and `histories`.
         teacher_decay: If given, the stage keeps a teacher, which is then the model that it delivers.
             It may be a function of the step.
         pseudo_labels: Named label maps for unlabelled crops, to be scored against hidden masks.
@@ -79,6 +86,10 @@ class Stage:
     optimizer: OptimizerSettings | None = None
     fine_tunes: bool = False
 
+    @property
+    def reads_unlabeled_stills(self) -> bool:
+        return not {"unlabeled", "overlaps"}.isdisjoint(self.streams)
+
 
 class Method(ABC):
     clips_are_optional = False
@@ -86,6 +97,10 @@ class Method(ABC):
 
     def __init__(self, settings: Settings, classes: int):
         self.settings, self.classes = settings, classes
+
+    @property
+    def clip_frames(self) -> int:
+        return self.settings.data.clip_frames
 
     def networks(self, new_segmenter: Callable[[], Segmenter], rngs: nnx.Rngs) -> dict[str, nnx.Module]:
         """All that is trained. `segmenter` is delivered, and each `Segmenter` gets pretrained weights."""

@@ -11,7 +11,7 @@ from carjax.methods.supervised import Supervised
 from carjax.networks.segmenter import Segmentation
 from carjax.ops.losses import cross_entropy
 from carjax.ops.planes import top_class
-from carjax.ops.views import deinterleave, interleave, paste, random_boxes, random_classes
+from carjax.ops.views import deinterleave, interleave, paste, random_boxes, random_classes, rolled
 from data_pipelines.dataset import IGNORE
 
 
@@ -66,7 +66,7 @@ class SelfTraining(Supervised):
         frames = batch["clips"]["valid"].shape[1] if "clips" in batch else 1
         mixed = Lesson(self.strong_view(context, unlabeled_crops(batch)), labels, reliable_labels)
         if options.mix != "none":
-            neighbours = jax.tree.map(lambda x: jnp.roll(x, frames, axis=0), mixed)
+            neighbours = rolled(mixed, frames)
             if options.mix == "classmix":
                 region = random_classes(context.rngs.mix(), neighbours.labels, self.classes)
             else:
@@ -97,9 +97,6 @@ class SelfTraining(Supervised):
             )
             total += metrics["unlabeled_loss"]
         return total, metrics
-
-    def pseudo_label_weights(self, context: Context) -> Array | None:
-        return self.class_weights(context) if self.settings.self_training.balanced_loss else None
 
     def loss_on_masks(self, context: Context, output: Segmentation, lessons: Lessons) -> Loss:
         """The labelled lesson's weighted share of the loss, which is zero if there is none."""

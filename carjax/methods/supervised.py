@@ -47,6 +47,13 @@ class Supervised(Method):
         loss = self.labeled_loss(context, output.pixel_logits, batch["labeled"]["mask"])
         return loss, {"supervised_loss": loss}
 
+    def weighted_supervised_loss(self, context: Context, batch: Batch) -> Loss:
+        """A labelled pass of its own after the warm-up, if `train.labeled_weight` asks for one."""
+        if "labeled" not in batch:
+            return jnp.zeros(()), {}
+        loss, metrics = self.supervised_loss(context, batch)
+        return self.settings.train.labeled_weight * loss, metrics
+
     def student_view(self, context: Context, crops: Crops) -> Array:
         jitter = partial(jitter_colors, context.rngs.color(), strength=self.settings.data.color_jitter)
         return on_pixels(jitter, crops["image"])
@@ -63,3 +70,6 @@ class Supervised(Method):
 
     def class_weights(self, context: Context) -> Array:
         return balancing_weights(context.memory["class_counts"], self.settings.train.class_balance)
+
+    def pseudo_label_weights(self, context: Context) -> Array | None:
+        return self.class_weights(context) if self.settings.self_training.balanced_loss else None

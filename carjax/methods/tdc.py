@@ -16,6 +16,7 @@ from carjax.methods.base import Batch, Context, Crops, Loss, Stage
 from carjax.methods.self_training import Lessons, SelfTraining, by_lesson, unlabeled_crops
 from carjax.networks.segmenter import Segmentation, Segmenter
 from carjax.ops.color import distort_colors
+from carjax.ops.losses import sigmoid_ramp
 from carjax.ops.prototypes import prototype_loss
 from carjax.ops.views import on_pixels
 from data_pipelines.dataset import IGNORE
@@ -61,13 +62,13 @@ class Tdc(SelfTraining):
 
     def published_loss(self, context: Context, batch: Batch) -> Loss:
         """Eq. 3 to 8, in three passes. Gradients reach the weak one through the context prototypes."""
-        labeled, metrics = self.supervised_loss(context, batch) if "labeled" in batch else (0.0, {})
+        labeled, metrics = self.weighted_supervised_loss(context, batch)
         frames = unlabeled_crops(batch)
         weak, strong = context.segment(frames["image"]), context.segment(self.strong_view(context, frames))
         valid = context.student.grid.sample(frames["valid"], weak.logits.shape[1:3])
         labels = jnp.where(valid, weak.logits.argmax(-1), IGNORE)
         loss, more = clip_loss(self, context, View(weak.features, labels), View(strong.features, labels))
-        return self.settings.train.labeled_weight * labeled + loss, metrics | more
+        return labeled + loss, metrics | more
 
     def taught_loss(self, context: Context, batch: Batch) -> Loss:
         """The teacher sees the weak view. The student sees a mixed one, along with the labelled crops."""
@@ -113,6 +114,5 @@ def clip_loss(method: SelfTraining, context: Context, weak: View, strong: View) 
         targets=strong.labels,
         class_weights=method.pseudo_label_weights(context),
     )
-    ramp = jnp.exp(-5 * (1 - jnp.minimum(context.step / tdc.ramp_steps, 1)) ** 2) if tdc.ramp_steps else 1
     metrics = {"unlabeled_loss": loss, "global_scale": global_scale, "context_scale": context_scale}
-    return tdc.weight * ramp * loss, metrics
+    return tdc.weight * sigmoid_ramp(context.step, tdc.ramp_steps) * loss, metrics

@@ -27,5 +27,8 @@ class DeepLabHead(nnx.Module):
         self, levels: tuple[Array, ...], images: Array, *, train: bool, rngs: nnx.Rngs | None
     ) -> tuple[Array, Array]:
         """Returns features and logits."""
-        first, *others = (branch(levels[-1]) for branch in self.branches)
-        return levels[-1], sum(others, first)
+        return levels[-1], self.classify(levels[-1], train=train, rngs=rngs)
+
+    def classify(self, features: Array, *, train: bool, rngs: nnx.Rngs | None) -> Array:
+        first, *others = (branch(features) for branch in self.branches)
+        return sum(others, first)

@@ -72,4 +72,7 @@ class DPTHead(nnx.Module):
             mixed = self.mix[level](self.path_units[level](path, dtype).astype(dtype))
             path = resize_aligned(mixed, shapes[level], precision_of(levels[0]))
         features = jax.nn.relu(self.output(path.astype(dtype))).astype(dtype)
-        return features, self.classifier(features)
+        return features, self.classify(features, train=train, rngs=rngs)
+
+    def classify(self, features: Array, *, train: bool, rngs: nnx.Rngs | None) -> Array:
+        return self.classifier(features)

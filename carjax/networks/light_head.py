@@ -41,4 +41,7 @@ class LightHead(nnx.Module):
         detail = self.detail(self.stem(images, train=train), train=train)
         semantic = self.split_grid.resample(semantic, self.grid, detail.shape[1:3]).astype(images.dtype)
         features = self.fuse(jnp.concatenate([semantic, detail], -1), train=train)
-        return features, self.classifier(features)
+        return features, self.classify(features, train=train, rngs=rngs)
+
+    def classify(self, features: Array, *, train: bool, rngs: nnx.Rngs | None) -> Array:
+        return self.classifier(features)

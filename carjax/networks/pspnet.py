@@ -34,8 +34,11 @@ class PSPHead(nnx.Module):
     ) -> tuple[Array, Array]:
         """Returns features, taken before the dropout, and logits."""
         features = self._features(levels[-1], train=train)
+        return features, self.classify(features, train=train, rngs=rngs)
+
+    def classify(self, features: Array, *, train: bool, rngs: nnx.Rngs | None) -> Array:
         dropout = nnx.Dropout(_DROPOUT, broadcast_dims=(1, 2), deterministic=not train)
-        return features, self.classifier(dropout(features, rngs=rngs))
+        return self.classifier(dropout(features, rngs=rngs))
 
     @recomputable
     def _features(self, x: Array, *, train: bool) -> Array:

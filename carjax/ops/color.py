@@ -22,11 +22,17 @@ def distort_colors(key: PRNGKeyArray, images: Real[Array, "b h w 3"]) -> Float[A
     return jnp.minimum(images * jnp.where(early, 1, contrast), 255)
 
 
-def strong_colors(key: PRNGKeyArray, images: Real[Array, "b h w 3"]) -> Float[Array, "b h w 3"]:
-    """UniMatch's: a colour jitter for 80% of images, then grey for 20%, then a blur for half."""
+def strong_colors(
+    key: PRNGKeyArray, images: Real[Array, "b h w 3"], *, strength: float = 0.5, hue: float = 0.25
+) -> Float[Array, "b h w 3"]:
+    """UniMatch's: a colour jitter for 80% of images, then grey for 20%, then a blur for half.
+
+    The jitter's factors lie within `1 +- strength`, and it turns the hue by up to `hue` of a circle.
+    """
     amounts, order, coins = jax.random.uniform(key, (3, 4, len(images)))
     changes = (amounts - 0.5) * (coins[0] < 0.8)
-    planes = to_planes(jitter_in_order(images.astype(jnp.float32), 1 + changes[:3], 180 * changes[3], order))
+    factors, degrees = 1 + 2 * strength * changes[:3], 720 * hue * changes[3]
+    planes = to_planes(jitter_in_order(images.astype(jnp.float32), factors, degrees, order))
     planes = jnp.where(_each(coins[1] < 0.2), _grey(planes), planes)
     return blur(from_planes(planes), jnp.where(coins[2] < 0.5, 0.1 + 1.9 * coins[3], 0))
 

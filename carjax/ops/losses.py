@@ -57,3 +57,18 @@ def hard_pixels(
 def balancing_weights(counts: Float[Array, " classes"], power: float) -> Float[Array, " classes"]:
     """Each class's share of the pixels to the power `-power`. The floor bounds a nearly absent class."""
     return jnp.maximum(counts / jnp.maximum(counts.sum(), 1e-9), 1e-3) ** -power
+
+
+def probability_error(
+    logits: Float[Array, "*pixels classes"],
+    target: Float[Array, "*pixels classes"],
+    valid: Bool[Array, "*pixels"],
+) -> Float[Array, ""]:
+    """The mean of `(softmax(logits) - target) ** 2` over classes and valid pixels; zero if there are none."""
+    errors = (jax.nn.softmax(to_planes(logits), 0) - to_planes(target)) ** 2
+    return jnp.sum(errors.mean(0), where=valid) / jnp.maximum(valid.sum(), 1)
+
+
+def sigmoid_ramp(step: Array, steps: float) -> Array | float:
+    """Laine and Aila's `exp(-5 (1 - step / steps) ** 2)`, which stays at 1 from `steps` on."""
+    return jnp.exp(-5 * (1 - jnp.minimum(step / steps, 1)) ** 2) if steps else 1.0

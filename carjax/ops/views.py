@@ -95,6 +95,17 @@ def paste(region: Bool[Array, "b h w"], source: Tree, target: Tree) -> Tree:
     return jax.tree.map(choose, source, target)
 
 
+def rolled(batch: Tree, rows: int = 1) -> Tree:
+    """Each row's partner for mixing. Only `rows` of them cross from one device to the next."""
+    return jax.tree.map(lambda x: jnp.roll(x, rows, axis=0), batch)
+
+
+def where_rows(chosen: Bool[Array, " b"], first: Tree, second: Tree) -> Tree:
+    return jax.tree.map(
+        lambda a, b: jnp.where(jnp.expand_dims(chosen, range(1, a.ndim)), a, b), first, second
+    )
+
+
 def interleave(*batches: Tree) -> Tree:
     """Joins batches a few rows at a time, so that no row leaves its device.
 

@@ -42,6 +42,11 @@ def view_counts(settings: Settings, labeled: int, unlabeled: int) -> dict[str, i
     }
 
 
+def is_cached(stage: Stage) -> bool:
+    """A cached crop knows its whole picture, which would leave nothing to learn from two overlapping ones."""
+    return not stage.fine_tunes and set(stage.streams) <= {"labeled", "unlabeled", "clips"}
+
+
 class FeatureCache:
     """Stands in for a `Feed`. Each host encodes its share of the views, and keeps a copy of all.
 
@@ -71,8 +76,8 @@ class FeatureCache:
         self._encode: Callable = jax.jit(encode, in_shardings=(replicated, divided, divided, replicated))
 
     def batches(self, stage: Stage, start_step: int) -> Generator[dict[str, Any], None, None]:
-        """As `Feed.batches`, but each `image` is `Encoded` while the encoder is frozen."""
-        if stage.fine_tunes:
+        """As `Feed.batches`, but each `image` is `Encoded` in a stage that `is_cached`."""
+        if not is_cached(stage):
             self._views.clear()
             return self._feed.batches(stage, start_step)
         size, streams = self._settings.train.batch_size, {name: self._crops(name) for name in stage.streams}

@@ -1,16 +1,16 @@
 """The streams that a method's stages ask for, and their batches."""
 
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol, cast
 
 from carjax import hosts
 from carjax.config import Settings
 from carjax.methods.base import Method, Stage
-from data_pipelines.clips import Streams, training_clips
+from data_pipelines.clips import Overlap, Source, Streams, training_clips
 from data_pipelines.crops import Cropping, Example
 from data_pipelines.dataset import Dataset
-from data_pipelines.histories import histories, with_earlier_frames
+from data_pipelines.histories import histories, labeled_clips, with_earlier_frames
 from data_pipelines.loader import train_batches
 from data_pipelines.splits import Partition
 
@@ -31,13 +31,16 @@ class Feed:
     @classmethod
     def of(cls, method: Method, dataset: Dataset, records: Partition) -> "Feed":
         settings, data = method.settings, method.settings.data
-        streams: Streams = {"labeled": records.labeled, "unlabeled": records.unlabeled}
+        streams: dict[str, Sequence[Source]] = {"labeled": records.labeled, "unlabeled": records.unlabeled}
         wanted = {name for stage in method.stages() for name in stage.streams}
-        if "clips" in wanted:
-            clips = training_clips(
-                dataset, frames=data.clip_frames, span=data.clip_span, max_gap=data.clip_gap
+        if wanted & {"clips", "labeled_clips"}:
+            streams["clips"] = clips = training_clips(
+                dataset, frames=method.clip_frames, span=data.clip_span, max_gap=data.clip_gap
             )
-            streams = {**streams, "clips": clips}
+        if "labeled_clips" in wanted:
+            streams["labeled_clips"] = labeled_clips(records.labeled, clips)
+        if "overlaps" in wanted:
+            streams["overlaps"] = [Overlap(record.name, record) for record in records.unlabeled]
         if "histories" not in wanted:
             return cls(
                 settings,
@@ -46,7 +49,7 @@ class Feed:
             )
         clip = cast(_WantsHistories, method)
         found = histories(dataset, records.labeled, among=dataset.train, reach=clip.reach, length=clip.frames)
-        streams = {**streams, "histories": with_earlier_frames(dataset, found, 1, "to train on")}
+        streams["histories"] = with_earlier_frames(dataset, found, 1, "to train on")
         return cls(
             settings, streams, Cropping(data.crop, data.scales, flip=False, flow=settings.video.flow == "dis")
         )

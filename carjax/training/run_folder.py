@@ -13,8 +13,7 @@ import filelock
 import carjax
 from carjax.config import Settings, walk
 from carjax.training.buckets import locked
-from data_pipelines.clips import Clip, Streams
-from data_pipelines.dataset import Record
+from data_pipelines.clips import Clip, Source, Streams
 from data_pipelines.errors import UserError
 from data_pipelines.formats import any_path, partial_of, read_json, write_json, write_text
 
@@ -118,7 +117,7 @@ def _versions() -> dict[str, str]:
 
 
 def fingerprints(streams: Streams) -> dict[str, Any]:
-    def names(item: Record | Clip) -> str:
+    def names(item: Source) -> str:
         return " ".join(frame.name for frame in item.candidates) if isinstance(item, Clip) else item.name
 
     return {

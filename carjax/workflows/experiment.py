@@ -105,7 +105,7 @@ def _method(settings: Settings, dataset: Dataset, records: Partition) -> Method:
     method = choose(METHODS, "method", settings.method)(settings, len(dataset.classes))
     if settings.video.model != "none":
         return PROPAGATIONS[settings.video.model](settings, len(dataset.classes))
-    if not records.unlabeled and any("unlabeled" in stage.streams for stage in method.stages()):
+    if not records.unlabeled and any(stage.reads_unlabeled_stills for stage in method.stages()):
         _log.warning("Every image is labelled (data.labeled), so the method is `supervised`.")
         return _method(replace(settings, method="supervised"), dataset, records)
     if not (last := method.schedule()[-1]).steps:

@@ -30,7 +30,9 @@ _VERDICTS = {
 def labels_only_steps(method: Method) -> int:
     """The steps on labels alone that come before steps with unlabelled data, or 0."""
     first, *later = method.stages()
-    follows = any(stage.steps and {"unlabeled", "clips"} & set(stage.streams) for stage in later)
+    follows = any(
+        stage.steps and (stage.reads_unlabeled_stills or "clips" in stage.streams) for stage in later
+    )
     return first.steps if follows and first.streams == ("labeled",) else 0
 
 

@@ -11,7 +11,7 @@ from carjax.methods.base import Stage
 from carjax.networks.dinov2 import Size
 from carjax.networks.segmenter import BACKBONES
 from carjax.ops.matmul import product
-from carjax.training.feature_cache import view_counts
+from carjax.training.feature_cache import is_cached, view_counts
 from carjax.workflows.estimate import why_no_estimate
 from carjax.workflows.experiment import Experiment
 
@@ -47,13 +47,14 @@ def _expected_seconds(experiment: Experiment) -> float | None:
 
     def training(stage: Stage) -> float:
         crop, rows = settings.data.crop, settings.train.batch_size
-        passes = 0 if settings.cache.enabled else 1 if settings.model.frozen else 3
+        passes = 0 if settings.cache.enabled and is_cached(stage) else 1 if settings.model.frozen else 3
         if stage.fine_tunes:
             crop, rows, passes = settings.fine_tune.crop, settings.fine_tune.batch_size, 3
         student = passes * encoding(crop) + _OPERATIONS_PER_PIXEL * math.prod(crop)
         unlabeled = student + min(passes, 1) * encoding(crop)
-        costs = {"labeled": student, "unlabeled": unlabeled, "clips": settings.data.clip_frames * unlabeled}
-        return stage.steps * rows * sum(costs[stream] for stream in stage.streams)
+        frames = {"unlabeled": 1, "clips": experiment.method.clip_frames}
+        costs = (student if name == "labeled" else frames.get(name, 2) * unlabeled for name in stage.streams)
+        return stage.steps * rows * sum(costs)
 
     operations = sum(map(training, experiment.method.schedule()))
     views = sum(view_counts(settings, len(records.labeled), len(records.unlabeled)).values())

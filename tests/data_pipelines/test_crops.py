@@ -5,7 +5,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from data_pipelines.crops import Cropping, random_crop
+from data_pipelines.crops import Cropping, random_crop, random_overlap
 from data_pipelines.dataset import IGNORE, Record
 
 sizes = st.tuples(st.integers(1, 24), st.integers(1, 24))
@@ -67,3 +67,20 @@ def test_a_class_share_redraws_lopsided_crops():
 def test_redrawing_gives_up_on_a_single_class(records):
     crop = random_crop(records(1)[0], np.random.default_rng(0), Cropping((4, 4), max_class_share=0.75))
     assert (crop["mask"] == 0).all()
+
+
+@given(st.integers(0, 1000), st.sampled_from([0.5, 1.0, 2.0]))
+def test_two_overlapping_crops_show_the_same_pixels_at_the_same_places(seed, scale):
+    rng = np.random.default_rng(seed)
+    image = rng.integers(256, size=(40, 90, 3), dtype=np.uint8)
+    crops = random_overlap(image, rng, Cropping((24, 32), (scale, scale)))
+    shown = []
+    for pixels, valid, ((top, _), (left, step)) in zip(*crops.values(), strict=True):
+        shown.append({(top + y, left + step * x): tuple(pixels[y, x]) for y, x in np.argwhere(valid)})
+    first, second = shown
+    shared = first.keys() & second.keys()
+    assert len(shared) >= 0.1 * len(first | second)
+    assert not np.any(np.subtract(min(first), min(second)) % 8)
+    np.testing.assert_allclose(*([np.int32(each[place]) for place in shared] for each in shown), atol=1)
+    if scale == 1:
+        assert all(tuple(image[int(y), int(x)]) == pixel for (y, x), pixel in second.items())

@@ -83,6 +83,16 @@ def test_no_images_or_feature_maps_are_gathered(
     assert rows == {ROWS * streams for streams in attention_rows}
 
 
+@pytest.mark.parametrize("method", ["ifr", "cps", "cct", "cac"])
+def test_the_baselines_exchange_only_sums_and_cacs_negatives(method):
+    drawn = 8 * ROWS * 2
+    traffic, _ = with_eight(compiled_for_eight, method, "tpu", {"cac__negatives": drawn})
+    assert traffic.sums > 0
+    assert traffic.mixing == 0
+    # Each direction and each pass gathers them anew. The maps that they come from are 81 times as large.
+    assert traffic.other + traffic.labels <= (method == "cac") * 8 * drawn * (128 + 1) * 4
+
+
 def traffic_of_a_shuffle():
     replicated, divided = hardware.shardings()
     shuffle = jax.jit(lambda x, order: x[order], in_shardings=(divided, replicated), out_shardings=divided)

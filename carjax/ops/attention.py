@@ -1,13 +1,14 @@
 """Attention whose memory grows linearly with the number of pixels, forward and backward."""
 
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from carjax.ops.blocks import map_row_blocks
-from carjax.ops.matmul import matmul, transpose
+from carjax.ops.blocks import map_row_blocks, sum_row_blocks
+from carjax.ops.matmul import matmul, product, transpose
 
 _CUDNN_WIDTHS = range(8, 129, 8)
 
@@ -26,17 +27,57 @@ def attend(
 
     Each of the two products runs in the precision of its inputs.
     """
+    return _attend(scale, block_rows, queries, keys, values, key_bias)
+
+
+def _attend_and_normalizers(
+    scale: float, block_rows: int | None, queries: Array, keys: Array, values: Array, key_bias: Array | None
+) -> tuple[Array, tuple]:
     columns = transpose(keys)
 
-    @jax.checkpoint
-    def attend_rows(queries: Array) -> Array:
+    def attend_rows(queries: Array) -> tuple[Array, Array, Array]:
         logits = scale * matmul(queries, columns)
         if key_bias is not None:
             logits += key_bias[:, None]
-        weights = jnp.exp(logits - jax.lax.stop_gradient(logits.max(-1, keepdims=True)))
-        return matmul(weights.astype(values.dtype), values) / weights.sum(-1, keepdims=True)
+        weights = jnp.exp(logits - (top := logits.max(-1, keepdims=True)))
+        total = weights.sum(-1, keepdims=True)
+        return matmul(weights.astype(values.dtype), values) / total, top, total
 
-    return map_row_blocks(attend_rows, queries, block_rows=block_rows)
+    result, top, total = map_row_blocks(attend_rows, queries, block_rows=block_rows)
+    return result, (queries, keys, values, key_bias, result, top, total)
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(0, 1))
+def _attend(scale: float, block_rows: int | None, *inputs: Any) -> Array:
+    return _attend_and_normalizers(scale, block_rows, *inputs)[0]
+
+
+def _attend_backward(scale: float, block_rows: int | None, kept: tuple, grad: Array) -> tuple:
+    """FlashAttention's (Dao et al., 2022). Going through the keys, it never transposes a block of weights."""
+    queries, keys, values, key_bias, result, top, total = kept
+    offsets, means = (top + jnp.log(total)).mT, jnp.sum(grad * result, -1)[:, None]
+    grad = grad.astype(values.dtype)
+    query_columns, grad_columns = transpose(queries), transpose(grad)
+
+    def of_keys(keys: Array, values: Array, is_key: Array, bias: Array | None = None) -> tuple[Array, tuple]:
+        logits = scale * product(keys.astype(queries.dtype), query_columns) - offsets
+        logits += jnp.where(is_key, 0 if bias is None else bias, -jnp.inf)[..., None]
+        weights = jnp.exp(logits).astype(values.dtype)
+        logit_grads = (weights * (product(values, grad_columns) - means)).astype(queries.dtype)
+        own = product(logit_grads, queries), product(weights, grad), logit_grads.sum(-1, dtype=jnp.float32)
+        return product(transpose(keys.astype(queries.dtype)), logit_grads), own
+
+    rows = keys, values, jnp.ones(keys.shape[:2], bool), *([] if key_bias is None else [key_bias])
+    to_queries, (to_keys, to_values, to_bias) = sum_row_blocks(of_keys, *rows, block_rows=block_rows)
+    return (
+        (scale * transpose(to_queries)).astype(queries.dtype),
+        (scale * to_keys).astype(keys.dtype),
+        to_values.astype(values.dtype),
+        None if key_bias is None else to_bias.astype(key_bias.dtype),
+    )
+
+
+_attend.defvjp(_attend_and_normalizers, _attend_backward)
 
 
 def attend_heads(

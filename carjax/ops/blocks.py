@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array
 
+Sum = TypeVar("Sum")
 Tree = TypeVar("Tree")
 
 BLOCK_ROWS = 256
@@ -20,6 +21,13 @@ def map_row_blocks(function: Callable[..., Tree], *arrays: Array, block_rows: in
 
     The last block is padded with zeros, so rows must not affect each other.
     """
+    return sum_row_blocks(lambda *block: (None, function(*block)), *arrays, block_rows=block_rows)[1]
+
+
+def sum_row_blocks(
+    function: Callable[..., tuple[Sum, Tree]], *arrays: Array, block_rows: int | None = None
+) -> tuple[Sum, Tree]:
+    """As `map_row_blocks`, for a function with two results. The first is added up over the blocks."""
     rows = arrays[0].shape[1]
     block_rows = block_rows or (BLOCK_ROWS if jax.default_backend() == "cpu" else _ACCELERATOR_BLOCK_ROWS)
     count = -(-rows // block_rows)
@@ -34,4 +42,11 @@ def map_row_blocks(function: Callable[..., Tree], *arrays: Array, block_rows: in
     def join(x: Array) -> Array:
         return x.swapaxes(0, 1).reshape(x.shape[1], count * size, *x.shape[3:])[:, :rows]
 
-    return jax.tree.map(join, lax.map(lambda block: function(*block), [split(x) for x in arrays]))
+    def add_block(total: Sum, block: list[Array]) -> tuple[Sum, Tree]:
+        term, result = function(*block)
+        return jax.tree.map(jnp.add, total, term), result
+
+    blocks = [split(x) for x in arrays]
+    term, _ = jax.eval_shape(function, *(jax.ShapeDtypeStruct(x.shape[1:], x.dtype) for x in blocks))
+    total, results = lax.scan(add_block, jax.tree.map(jnp.zeros_like, term), blocks)
+    return total, jax.tree.map(join, results)

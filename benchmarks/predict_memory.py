@@ -36,7 +36,7 @@ def write_video(path: Path, length: int) -> None:
 
 
 def peak_bytes(model: str, path: Path) -> int:
-    flags = ["--confidence", "--out", str(path.with_suffix("")), *["--steady"] * (path.suffix == ".mp4")]
+    flags = ["--confidence", "--out", str(path.with_suffix(""))]
     process = subprocess.Popen([sys.executable, "-m", "carjax", "predict", model, str(path), *flags])
     _, status, usage = os.wait4(process.pid, 0)
     if status:

@@ -11,6 +11,7 @@ import statistics
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -52,7 +53,9 @@ def measure(data: str, folder: Path) -> dict[str, dict[str, Any]]:
     records, interval = select(dataset.splits, settings.eval.split, "eval.split"), settings.video.key_interval
     frames, truths = zip(*(record.read() for record in records), strict=True)
     models = {name: carjax.load(folder / name) for name in _PARTS}
-    ways: dict[str, Way] = {name: model.predict_video for name, model in models.items()}
+    ways: dict[str, Way] = {
+        name: partial(model.predict_video, steady=False) for name, model in models.items()
+    }
     ways["copy"] = copying(models["key"], interval)
 
     results = {name: carjax.evaluate(folder / name, data, settings.eval.split, video=True) for name in models}

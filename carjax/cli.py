@@ -57,7 +57,9 @@ def _parser() -> argparse.ArgumentParser:
     predict.add_argument(
         "--scales", type=float, nargs="+", default=[1], metavar="S", help="average over these, from 0.25 to 2"
     )
-    predict.add_argument("--steady", action="store_true", help="in videos, mix in what the last frame showed")
+    predict.add_argument(
+        "--no-steady", dest="steady", action="store_false", help="predict each frame of a video by itself"
+    )
     predict.add_argument(
         "--frames", action="store_true", help="each folder of pictures is a video, as it is below videos/"
     )

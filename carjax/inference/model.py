@@ -60,21 +60,21 @@ class Model:
         return prediction
 
     def predict_video(
-        self, frames: Video, *, steady: bool = False, flip: bool = False, scales: Iterable[float] = (1,)
+        self, frames: Video, *, steady: bool = True, flip: bool = False, scales: Iterable[float] = (1,)
     ) -> Iterator[Mask]:
         """One mask for each frame, in order. `frames` yields pictures, or names a video file or a folder.
 
-        `steady` mixes in what the last frame showed.
+        `steady` mixes in what the last frame showed. A video model does that in its own way.
         """
         predictions = self.predict_video_with_confidence(frames, steady=steady, flip=flip, scales=scales)
         return (prediction.mask for prediction in predictions)
 
     def predict_video_with_confidence(
-        self, frames: Video, *, steady: bool = False, flip: bool = False, scales: Iterable[float] = (1,)
+        self, frames: Video, *, steady: bool = True, flip: bool = False, scales: Iterable[float] = (1,)
     ) -> Iterator[Prediction]:
         return map(self.follower(Averaging.of(flip, scales), steady=steady), frames_in(frames))
 
-    def follower(self, averaging: Averaging = PLAIN, *, steady: bool = False) -> Follower:
+    def follower(self, averaging: Averaging = PLAIN, *, steady: bool) -> Follower:
         """A function that is given the frames of one video in turn."""
         steadier = Steadier()
 

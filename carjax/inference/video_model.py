@@ -27,12 +27,12 @@ class VideoModel(Model):
         assert isinstance(self.description.architecture, VideoArchitecture)
         return self.description.architecture
 
-    def follower(self, averaging: Averaging = PLAIN, *, steady: bool = False) -> Follower:
-        """The first frame is a key frame, and so is one of a new size."""
-        if steady or averaging != PLAIN:
+    def follower(self, averaging: Averaging = PLAIN, *, steady: bool) -> Follower:
+        """The first frame is a key frame, and so is one of a new size. `steady` changes nothing."""
+        if averaging != PLAIN:
             raise UserError(
-                "A video model carries its key frames along by itself, so it cannot steady, flip or scale "
-                "a video. Leave those out."
+                "A video model carries its key frames along by itself, so it cannot flip or scale a video. "
+                "Leave those out."
             )
         return _KeyFrames(self)
 

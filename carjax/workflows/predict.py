@@ -1,6 +1,5 @@
 """`carjax predict`."""
 
-import logging
 import unicodedata
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
@@ -27,7 +26,7 @@ def predict(
     confidence: bool = False,
     flip: bool = False,
     scales: Iterable[float] = (1,),
-    steady: bool = False,
+    steady: bool = True,
     frames: bool = False,
     suggest: int = 10,
     suggest_by: str = "spread",
@@ -50,10 +49,6 @@ def predict(
     loaded, run = load(model, step), RunFolder(model)
     if videos:
         loaded.follower(averaging, steady=steady)  # Refuses now what this model cannot do.
-    elif steady:
-        logging.getLogger(__name__).warning(
-            "There is no video to steady. For a folder of frames, add --frames."
-        )
 
     labeled = set(read_lines(run.labeled)) if run.labeled.exists() else set()
     suggester = Suggester[Source](suggest, suggest_by, len(loaded.classes), lambda x: _is_among(x, labeled))

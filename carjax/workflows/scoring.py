@@ -131,7 +131,7 @@ def _confusions_by_distance(
 def _predicted(model: Model, frames: Sequence[Record]) -> Iterator[tuple[Image, Mask | None, Mask]]:
     with closing(read_records(frames)) as reader:
         read, ahead = tee(reader)
-        predictions, shape = model.predict_video(image for _, image, _ in ahead), None
+        predictions, shape = model.predict_video((image for _, image, _ in ahead), steady=False), None
         for (record, image, truth), prediction in zip(read, predictions, strict=True):
             if image.shape != (shape := shape or image.shape):
                 raise UserError(

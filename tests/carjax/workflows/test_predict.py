@@ -152,7 +152,7 @@ def test_a_model_that_shrinks_gives_masks_at_the_inputs_size_also_when_steadied(
 )
 def test_a_video_gives_a_mask_for_each_frame_and_an_overlay_in_time(model, saved, tmp_path, name, options):
     video = Video(save_video(tmp_path / name, **{"count": 5} | options))
-    [folder] = carjax.predict(saved, video.path, tmp_path / "out", confidence=True)
+    [folder] = carjax.predict(saved, video.path, tmp_path / "out", confidence=True, steady=False)
     assert sorted(folder.iterdir()) == [tmp_path / f"out/a/{number:06d}.png" for number in range(len(video))]
     overlay = Video(tmp_path / "out/overlays/a.mp4")
     assert len(overlay) == len(video)
@@ -171,24 +171,26 @@ def test_frames_are_steadied_in_numeric_order(model, saved, pictures, tmp_path):
     for number, picture in enumerate(pictures, 1):
         save(tmp_path / f"videos/walk/{number}.png", picture)
     shutil.copytree(tmp_path / "videos/walk", tmp_path / "walk")
-    expected = np.array(list(model.predict_video(pictures, steady=True)))
+    expected = np.array(list(model.predict_video(pictures)))
     assert np.any(expected != list(model.predict_video(pictures, steady=False)))
     np.testing.assert_array_equal(list(model.predict_video(tmp_path / "walk", steady=True)), expected)
     for given, flags, below in [("videos", [], "walk"), ("walk", ["--frames"], "")]:
         out = tmp_path / f"from {given}"
-        cli.run(["predict", str(saved), str(tmp_path / given), "--out", str(out), "--steady", *flags])
+        cli.run(["predict", str(saved), str(tmp_path / given), "--out", str(out), *flags])
         np.testing.assert_array_equal(
             [read(out / below / f"{n}.png") for n in range(1, 13)], VALUES[expected]
         )
         assert len(Video(out / "overlays/walk.mp4")) == 12
+    cli.run(["predict", str(saved), str(tmp_path / "videos"), "--out", str(out), "--no-steady"])
+    np.testing.assert_array_equal(read(out / "walk/12.png"), VALUES[model.predict(pictures[-1])])
 
 
-def test_a_video_model_keeps_its_key_frames_and_refuses_to_steady(model, pictures, tmp_path):
+def test_a_video_model_keeps_its_key_frames_and_refuses_to_flip(model, pictures, tmp_path):
     architecture = VideoArchitecture("dff", model.description.architecture, None, "dis", key_interval=2)
     carrier, video = untrained(replace(model.description, architecture=architecture)), tmp_path / "a.mp4"
     write_model(carrier, tmp_path / "model")
-    with pytest.raises(carjax.UserError, match="cannot steady"):
-        carjax.predict(tmp_path / "model", film(video, pictures[::4]), tmp_path / "out", steady=True)
+    with pytest.raises(carjax.UserError, match="cannot flip"):
+        carjax.predict(tmp_path / "model", film(video, pictures[::4]), tmp_path / "out", flip=True)
     assert not (tmp_path / "out").exists()
     [folder] = carjax.predict(tmp_path / "model", video, tmp_path / "out")
     pairs = zip(sorted(folder.iterdir()), map(carrier.predict, frames_of(video)), strict=True)

@@ -228,14 +228,16 @@ def test_a_model_predicts_arrays_files_and_videos(finished, tmp_path):
     mask = model.predict(image)
     assert (mask.shape, mask.dtype) == ((96, 128), np.uint8)
     np.testing.assert_array_equal(model.predict(tmp_path / "a.png"), mask)
-    masks = list(model.predict_video([image[:70, :101], image, image[:1, :1]]))
+    masks = list(model.predict_video([image[:70, :101], image, image[:1, :1]], steady=False))
     assert [each.shape for each in masks] == [(70, 101), (96, 128), (1, 1)]
     np.testing.assert_array_equal(masks[1], mask)
     with av.open(tmp_path / "clip.mkv", "w") as file:
         stream = file.add_stream("ffv1", width=128, height=96, pix_fmt="bgr0")
         for frame in (av.VideoFrame.from_ndarray(image), av.VideoFrame.from_ndarray(image), None):
             file.mux(stream.encode(frame))
-    np.testing.assert_array_equal(list(model.predict_video(tmp_path / "clip.mkv")), [mask, mask])
+    np.testing.assert_array_equal(
+        list(model.predict_video(tmp_path / "clip.mkv", steady=False)), [mask, mask]
+    )
 
 
 @pytest.mark.parametrize(

@@ -282,7 +282,7 @@ class FineTuneSettings:
     )
     crop: tuple[int, int] = setting((321, 321), "For those steps, which use no cache.", SIZE)
     batch_size: int = setting(2, "For those steps, as `train.batch_size`.", POSITIVE)
-    learning_rate: float = setting(1e-5, "For those steps, of the backbone.", POSITIVE)
+    learning_rate: float = setting(5e-6, "For those steps, of the backbone.", POSITIVE)
     head_multiplier: float = setting(40.0, "Multiplies it for the head and the helper networks.", POSITIVE)
 
 

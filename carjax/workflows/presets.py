@@ -53,10 +53,10 @@ PRESETS = {
     "quick": Preset(patches=1700, steps=1200, supervised_share=2 / 3, fine_tune_share=0, settings=_SHARED),
     "best": Preset(
         patches=2700,
-        steps=1600,
-        supervised_share=1 / 2,
-        fine_tune_share=1 / 4,
-        settings=_SHARED | {"data.clip_frames": 1},
+        steps=4000,
+        supervised_share=1 / 5,
+        fine_tune_share=1 / 20,
+        settings=_SHARED | {"data.clip_frames": 1, "cache.labeled_views": 192, "cache.unlabeled_views": 320},
     ),
 }
 

@@ -148,6 +148,8 @@ def test_best_on_packed_data_trains_the_encoder_in_its_last_steps_only_and_resum
     changes = TINY | {
         "method": "self_training",
         "train.steps": 8,
+        "train.supervised_steps": 4,
+        "fine_tune.steps": 2,
         "checkpoint.every": 1,
         "checkpoint.keep": 8,
     }

@@ -38,7 +38,7 @@ def main(arguments: list[str] | None = None) -> None:
     )
     parser.add_argument("tables", nargs="*", metavar="TABLE", help="default: all")
     parser.add_argument("--list", action="store_true", help="print each run's name, config and settings")
-    options.add_run_options(parser, "RUN")
+    options.add_run_options(parser, "NAME")
     args = parser.parse_args(arguments)
     if unknown := set(args.tables) - PAPER_TABLES.keys():
         raise UserError(f"There is no table {', '.join(unknown)}. Choose from {', '.join(PAPER_TABLES)}.")

@@ -15,6 +15,7 @@ from ml_collections import ConfigDict
 from benchmarks import programs
 from benchmarks.reporting import describe_machine, publish
 from benchmarks.runs import RESULTS
+from benchmarks.tables import UNFROZEN
 from benchmarks.traffic import ROWS, Chip, Traffic
 from carjax import hardware
 from carjax.config import Settings, with_changes
@@ -33,12 +34,12 @@ SAVINGS: dict[str, dict[str, Any]] = {
 
 
 def experiment(method: str) -> tuple[ConfigDict, int]:
-    """A config and its number of classes. `card_tdc` has no paper, so it is the preset `best`."""
+    """A config and its number of classes. `card_tdc` has no paper, so it is `best`'s fine-tuning."""
     return {
         "card": (card_voc.get_config(), 21),
         "tdc": (tdc_cityscapes.get_config(), 19),
         "unimatch": (unimatch_voc.get_config(), 21),
-        "card_tdc": (preset_config("best", "data", {"data.crop": (336, 336)}), 19),
+        "card_tdc": (preset_config("best", "data", UNFROZEN | {"data.crop": (336, 336)}), 19),
     }[method]
 
 

@@ -3,7 +3,7 @@
   card      the self-training step of experiments/card_voc.py
   tdc       the step of experiments/tdc_camvid.py, and the share of carjax's that the prototype loss takes
   unimatch  the step of experiments/unimatch_voc.py
-  card_tdc  the step of the `best` preset with clips of two frames, at the resolution that it gives to 360x480
+  card_tdc  the preset best's fine-tuning step, with clips of two frames, at its resolution for 360x480
 
 The PyTorch sides are:
 

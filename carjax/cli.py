@@ -139,4 +139,3 @@ def run(argv: Sequence[str]) -> None:
                 terminal.say(f"Wrote {args.out}.")
             case "pack":
                 carjax.pack(args.data, args.out, name=args.name)
-                terminal.say(f"Wrote {args.out}.")

@@ -278,7 +278,9 @@ class CacheSettings:
 @dataclass(frozen=True)
 class FineTuneSettings:
     steps: int = setting(
-        0, "In this many last steps of `train.steps`, a `model.frozen` backbone learns too.", NOT_NEGATIVE
+        0,
+        "In this many steps at the end of the last stage, a `model.frozen` backbone learns too.",
+        NOT_NEGATIVE,
     )
     crop: tuple[int, int] = setting((321, 321), "For those steps, which use no cache.", SIZE)
     batch_size: int = setting(2, "For those steps, as `train.batch_size`.", POSITIVE)

@@ -32,8 +32,8 @@ def plain_errors(usage: str) -> Iterator[None]:
         yield
     except Exception as error:  # A config file is code, and ml_collections passes on whatever it raises.
         text = str(error)
-        if error.args and isinstance(error.args[0], KeyError):
-            text = "There is no setting " + error.args[0].args[0].replace("\n", ". ")
+        if isinstance(missing := error.args and error.args[0], KeyError) or "\\nDid you mean" in text:
+            text = "There is no setting " + str(getattr(missing, "args", [missing])[0]).replace("\n", ". ")
         elif "takes 0 positional arguments" in text:
             text = "This config has no forms. Put nothing after the file's name."
         elif "Traceback" in text or "Attempted" in text:

@@ -78,7 +78,8 @@ def training_clips(dataset: Dataset, *, frames: int, span: int, max_gap: int) ->
     clips = tuple(Clip(still.name, candidates(still), frames) for still in stills)
     if frames > 1 and all(len(clip.candidates) == 1 for clip in clips):
         raise _no_neighbours(dataset, [list(records) for records in videos.values()], max_gap)
-    if short := [clip.name for clip in clips if len(clip.candidates) < frames]:
+    # A still among videos is meant to have no neighbours.
+    if short := [clip.name for clip in clips if len(clip.candidates) < frames and clip.candidates[0].video]:
         logging.getLogger(__name__).warning(
             f"{len(short):,} of the {len(clips):,} clips have fewer than {frames} frames (data.clip_frames) "
             f"and will be padded: {some_of(short, limit=3)}."

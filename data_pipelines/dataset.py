@@ -5,12 +5,15 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
-from typing import TypeAlias, TypeVar
+from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
 import numpy as np
 from jaxtyping import UInt8
 
 from data_pipelines.errors import UserError
+
+if TYPE_CHECKING:
+    from data_pipelines.images import Embedded
 
 IGNORE = 255
 """The mask value of pixels that count in no loss and no score."""
@@ -50,7 +53,7 @@ class Record:
     read_mask: Callable[[], Mask] | None
     video: str | None = None
     frame: int | None = None
-    file: Path | None = None
+    file: "Path | Embedded | None" = None
 
     def read(self) -> tuple[Image, Mask | None]:
         """The picture and its mask, which are sure to have the same size."""

@@ -18,11 +18,11 @@ from array_record.python.array_record_module import ArrayRecordWriter
 from data_pipelines.dataset import IGNORE, Dataset, Image, Record
 from data_pipelines.errors import DamagedShards, UserError, some_of
 from data_pipelines.formats import write_json
+from data_pipelines.images import Embedded
 from data_pipelines.loader import prefetch
 from data_pipelines.sources.packed import COPIED, FRAMES, INDEX, TFDS_NAME, TFDS_VERSION
 
 SHARD_BYTES = 2**30
-_KEPT_SUFFIXES = (".jpeg", ".jpg", ".png")  # What other readers of a TFDS image can decode.
 _FEATURES = tfds.features.FeaturesDict(
     {
         "name": tfds.features.Text(),
@@ -117,11 +117,11 @@ def _row(record: Record) -> _Row:
 
 def _own_bytes(record: Record, image: Image) -> bytes | None:
     """A JPEG would grow several times as a PNG, and lose detail as a JPEG again."""
-    if record.file is None or record.file.suffix.lower() not in _KEPT_SUFFIXES:
+    if (file := record.file) is None:
         return None
-    content = record.file.read_bytes()
+    content = file.read() if isinstance(file, Embedded) else file.read_bytes()
     stored = PIL.Image.open(io.BytesIO(content))
-    # Rotated and 16-bit pictures are stored as they are seen.
+    # Any reader of a TFDS image must see the same, which rules out other formats, rotation and 16 bits.
     is_plain = stored.format in ("JPEG", "PNG") and stored.mode in ("L", "RGB")
     return content if is_plain and np.array_equal(np.asarray(stored.convert("RGB")), image) else None
 

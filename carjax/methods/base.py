@@ -120,8 +120,8 @@ class Method(ABC):
             return [*earlier, last]
         if tune.steps > last.steps:
             raise UserError(
-                f"fine_tune.steps is {tune.steps}, but train.steps leaves the stage {last.name} only "
-                f"{last.steps}. Lower the first or raise the second."
+                f"fine_tune.steps is {tune.steps}, but they are taken from the last stage, which has "
+                f"{last.steps}. Lower it, or raise train.steps."
             )
         optimizer = replace(
             last.optimizer or self.settings.optimizer,

@@ -112,7 +112,7 @@ class FeatureCache:
         if name == "labeled" and count < len(records):
             logging.getLogger(__name__).warning(
                 f"The cache holds {count:,} of the {len(records):,} labelled pictures. To learn from "
-                "them all, raise cache.labeled_views or use the preset best."
+                "them all, raise cache.labeled_views, or set cache.enabled to False."
             )
         batches = train_batches(
             {name: even_sample(records, count)},

@@ -11,7 +11,7 @@ from carjax.workflows.load import load
 from carjax.workflows.scored_folder import open_for
 from carjax.workflows.scoring import score, warn_if_trained_on
 from data_pipelines.dataset import Dataset, Record
-from data_pipelines.errors import UserError, some_of
+from data_pipelines.errors import UserError, given_as_data, some_of
 from data_pipelines.files import read_lines
 from data_pipelines.sources import folder, open_dataset
 from data_pipelines.splits import partition, select, training_on
@@ -65,7 +65,5 @@ def _open(data: str, model: Description) -> Dataset:
     name = (
         "scenes" if data == "scenes" else "auto" if model.dataset in ("scenes", "folder") else model.dataset
     )
-    try:
+    with given_as_data():
         return open_dataset(data, name)
-    except UserError as error:
-        raise UserError(str(error).replace("data.root", "DATA")) from error

@@ -74,7 +74,10 @@ def _check_combinations(settings: Settings, classes: int) -> None:
     if video.model != "none" and data.resize < 1:
         raise UserError("A video model reads whole frames. Set data.resize to 1.")
     if settings.fine_tune.steps and (not model.frozen or video.model != "none"):
-        raise UserError("fine_tune.steps needs model.frozen, and no video.model. Change those, or make it 0.")
+        raise UserError(
+            "fine_tune.steps, which the preset best sets, needs model.frozen and no video.model. "
+            "Set fine_tune.steps to 0, or change those."
+        )
     if cache.enabled and not (is_dinov2 and model.frozen):
         raise UserError("cache.enabled needs a DINOv2 backbone and model.frozen. Set those, or turn it off.")
     if cache.enabled and any(

@@ -40,6 +40,7 @@ def open_dataset(root: str, name: str = "auto", problems: list[str] | None = Non
         )
     if (from_tfds := prepared.find(path, name)) is not None:
         return from_tfds
+    packed.refuse_part(path)
     if name == "auto" and folder.has_pictures(path):
         return folder.load(path, problems)  # It explains what belongs in masks/.
     problem = (

@@ -26,8 +26,20 @@ def is_at(root: Path) -> bool:
     return (root / INDEX).exists()
 
 
+def refuse_part(path: Path) -> None:
+    """Raises if `path` is only part of a pack."""
+    if root := next(filter(is_at, list(path.parents)[:3]), None):
+        raise UserError(f"{path} lies inside packed data. Give {root}.")
+    if (path / TFDS_NAME).exists():
+        raise UserError(f"{path} is packed data without its {INDEX}. Copy the whole folder again.")
+
+
 def load(root: Path, name: str = "auto") -> Dataset:
     """The dataset that was packed, with the same records in the same order."""
+    if (root / "masks").exists():
+        raise UserError(
+            f"{root} is packed, so its masks/ would not be read. Add them to the original, and pack again."
+        )
     index = read_json(root / INDEX)
     try:
         dataset = _dataset(index, root / TFDS_NAME / TFDS_VERSION)
@@ -45,11 +57,10 @@ def _dataset(index: dict[str, Any], folder: Path) -> Dataset:
     def records(rows: dict[str, list], shards: Shards) -> Iterator[Record]:
         columns = (rows[key] for key in ("name", "video", "frame", "has_mask", "problem"))
         for row, (name, video, frame, has_mask, problem) in enumerate(zip(*columns, strict=True)):
-            image = (
-                partial(_refuse, problem) if problem else partial(read_image, shards.file(row, "image", name))
-            )
+            file = shards.file(row, "image", name)
+            image = partial(_refuse, problem) if problem else partial(read_image, file)
             mask = partial(_read_mask, shards.file(row, "mask", name)) if has_mask else None
-            yield Record(name, image, mask, video, frame)
+            yield Record(name, image, mask, video, frame, file)
 
     listers = {
         split: partial(records, rows, Shards(folder, split)) for split, rows in index["splits"].items()
@@ -66,7 +77,7 @@ def _dataset(index: dict[str, Any], folder: Path) -> Dataset:
         train=tuple(stills[place] for place in index["train"]),
         splits=splits,
         list_frames=list_frames,
-        notes=("This is packed data.", *index["notes"]),
+        notes=tuple(dict.fromkeys(["This is packed data.", *index["notes"]])),
         **{key: index[key] for key in COPIED},
     )
 

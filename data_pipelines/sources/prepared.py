@@ -58,7 +58,7 @@ def _cityscapes(folder: Path, *, half: bool) -> Dataset:
 def _pets(folder: Path) -> Dataset:
     splits = {
         split: tuple(
-            Record(name, partial(read_image, image), partial(read_mask, mask, _TRIMAP))
+            Record(name, partial(read_image, image), partial(read_mask, mask, _TRIMAP), file=image)
             for name, (image, mask) in _pairs(
                 Shards(folder, split), "file_name", "image", "segmentation_mask"
             ).items()

@@ -171,3 +171,21 @@ def test_a_newer_or_damaged_index_is_refused(pack, change, message):
 def test_a_config_for_another_dataset_is_refused(pack):
     with pytest.raises(UserError, match="packed as folder, but voc is needed"):
         open_dataset(str(pack), "voc")
+
+
+def test_packing_a_pack_changes_nothing(pack, tmp_path):
+    carjax.pack(pack, tmp_path / "again")
+    first, second = (open_dataset(str(root)) for root in (pack, tmp_path / "again"))
+    assert first.notes == second.notes
+    assert first.splits["val"][0].file.read() == second.splits["val"][0].file.read()
+
+
+def test_part_of_a_pack_and_masks_beside_it_are_refused(pack):
+    with pytest.raises(UserError, match="lies inside packed data"):
+        carjax.check(pack / "carjax_pack/1.0.0")
+    (pack / "masks").mkdir()
+    with pytest.raises(UserError, match="masks/ would not be read"):
+        carjax.check(pack)
+    (pack / "carjax_pack.json").unlink()
+    with pytest.raises(UserError, match=r"without its carjax_pack\.json"):
+        carjax.check(pack)

@@ -184,8 +184,9 @@ def test_without_video_the_recipe_reads_stills(folder, tmp_path):
         (["--config.train.steps=many"], "many"),
         (["extra"], "'extra' belongs to no flag"),
         (["--config.model.frozen=False"], "cache.enabled needs"),
-        (["--config.fine_tune.steps=401"], "leaves the stage CARD + TDC only 400"),
-        (["--preset=best", "--config.model.frozen=False"], "fine_tune.steps needs model.frozen"),
+        (["--config.fine_tune.steps=401"], "the last stage, which has 400"),
+        (["--preset=best", "--config.model.frozen=False"], "needs model.frozen"),
+        (["--config.finetune.steps=5"], "no setting 'finetune'. Did you mean"),
         (["--config.data.crop=(33,33)"], "whole patches"),
     ],
 )

@@ -201,7 +201,7 @@ def test_the_whole_output_can_be_copied_into_masks(model, saved, pictures, tmp_p
     data = tmp_path / "data"
     film(data / "videos/day/clip.mp4", pictures[:4])
     save(data / "images/a.jpg", pictures[5])
-    carjax.predict(saved, [data / "videos", data / "images"], tmp_path / "out", confidence=True)
+    carjax.predict(saved, [data / "videos", data / "images"], tmp_path / "out", confidence=True, steady=False)
     shutil.copytree(tmp_path / "out", data / "masks")
     dataset = open_dataset(str(data))
     assert len(dataset.train) == 5

@@ -76,6 +76,13 @@ def completed(command: Sequence[str], run: Path, hosts: int = 1, devices: int = 
     return json.loads((run / "results.json").read_text())
 
 
+def status_and_peak_bytes(command: Sequence[str]) -> tuple[int, int]:
+    """Runs `python -m COMMAND` to its end, and returns its exit status and its peak resident memory."""
+    with subprocess.Popen([sys.executable, "-m", *command]) as process:
+        _, status, usage = os.wait4(process.pid, 0)
+    return os.waitstatus_to_exitcode(status), usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+
 def _free_port() -> int:
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))

@@ -5,8 +5,6 @@ python -m benchmarks.predict_memory MODEL [--side 20000] [--frames 300] [--out F
 
 import argparse
 import multiprocessing
-import os
-import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
@@ -15,6 +13,7 @@ from pathlib import Path
 
 import cv2
 
+from benchmarks.jobs import status_and_peak_bytes
 from benchmarks.reporting import describe_machine, publish
 from data_pipelines.sources import scenes
 from data_pipelines.videos import writing_mp4
@@ -37,11 +36,10 @@ def write_video(path: Path, length: int) -> None:
 
 def peak_bytes(model: str, path: Path) -> int:
     flags = ["--confidence", "--out", str(path.with_suffix(""))]
-    process = subprocess.Popen([sys.executable, "-m", "carjax", "predict", model, str(path), *flags])
-    _, status, usage = os.wait4(process.pid, 0)
+    status, peak = status_and_peak_bytes(["carjax", "predict", model, str(path), *flags])
     if status:
         sys.exit(f"carjax predict failed on {path.name}.")
-    return usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return peak
 
 
 def main() -> None:

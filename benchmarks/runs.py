@@ -2,9 +2,7 @@
 
 import argparse
 import json
-import os
 import statistics
-import subprocess
 import sys
 import time
 from collections.abc import Mapping
@@ -12,6 +10,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+from benchmarks.jobs import status_and_peak_bytes
 from benchmarks.tables import Run
 from carjax.training.metrics_log import read_metrics
 from carjax.training.run_folder import RunFolder
@@ -28,11 +27,10 @@ def train(config: str, changes: Mapping[str, object], workdir: Path) -> dict[str
     if ".py" not in config:
         command = ["carjax", "train", str(changes["data.root"]), f"--preset={config}"]
     resumed, start = workdir.exists(), time.monotonic()
-    with subprocess.Popen([sys.executable, "-m", *command, *flags]) as process:
-        _, status, usage = os.wait4(process.pid, 0)
+    status, peak = status_and_peak_bytes([*command, *flags])
     if status:
-        sys.exit(os.waitstatus_to_exitcode(status))
-    costs = {"command_seconds": time.monotonic() - start, "peak_megabytes": usage.ru_maxrss / 1024}
+        sys.exit(status)
+    costs = {"command_seconds": time.monotonic() - start, "peak_megabytes": peak / 2**20}
     return (dict.fromkeys(costs) if resumed else costs) | _summarize(RunFolder(workdir))
 
 

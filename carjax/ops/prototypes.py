@@ -10,7 +10,8 @@ from jaxtyping import Array, Bool, Float, Integer
 from carjax.ops.matmul import product
 from carjax.ops.normalization import unit_vectors
 
-_ABSENT = -1e30
+ABSENT = -1e30
+"""The logit of a class that has no prototype. It is finite, so that a softmax over none stays defined."""
 _PROBABILITY_FLOOR = 1e-6
 
 
@@ -57,7 +58,7 @@ def prototype_loss(
         """Eq. 11 and 13. The authors' floor applies wherever the frame has that neighbour."""
         there = _from_neighbour(present, offset)[:, :, None]
         cosines = product(units, unit_vectors(_from_neighbour(prototypes, offset)).mT)
-        log_p = _log_probability([global_logits, jnp.where(there, context_scale * cosines, _ABSENT)], own)
+        log_p = _log_probability([global_logits, jnp.where(there, context_scale * cosines, ABSENT)], own)
         return jnp.where(there.any(-1), jnp.logaddexp(log_p, math.log(_PROBABILITY_FLOOR)), log_p)
 
     directions = [with_context(offset) for offset in neighbours] or [_log_probability([global_logits], own)]

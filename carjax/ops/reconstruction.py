@@ -6,9 +6,7 @@ from jaxtyping import Array, Float, Integer
 
 from carjax.ops.matmul import product
 from carjax.ops.normalization import unit_vectors
-from carjax.ops.prototypes import class_prototypes
-
-_ABSENT = -1e30
+from carjax.ops.prototypes import ABSENT, class_prototypes
 
 
 def reconstruct(
@@ -25,4 +23,4 @@ def reconstruct(
     """
     prototypes, present = class_prototypes(source, source_labels, classes)
     cosines = product(unit_vectors(target), unit_vectors(prototypes).mT)
-    return product(jax.nn.softmax(jnp.where(present[:, None], cosines / temperature, _ABSENT)), prototypes)
+    return product(jax.nn.softmax(jnp.where(present[:, None], cosines / temperature, ABSENT)), prototypes)

@@ -106,6 +106,7 @@ TABLES = {
             },
         },
         scores=("miou", "step_milliseconds", "peak_megabytes"),
+        shared={"train.steps": 2000},
     ),
     "quick": Table(
         "The preset quick on IFR's five CamVid splits",

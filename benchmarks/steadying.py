@@ -62,7 +62,7 @@ def score(model: Model, videos: Videos, folder: Path, *, steady: bool) -> dict[s
     pairs: dict[str, list[tuple[Mask, Mask]]] = {name: [] for name in videos}
 
     def frames(name: str) -> Iterator[tuple[Image, Mask | None, Mask]]:
-        follow = model.follower(steady=steady)
+        follow = model.follower(model.averaging(), steady=steady)
         for number, image in enumerate(frames_of(folder / f"videos/{name}.mp4")):
             truth, prediction = None, follow(image).mask
             if number not in LABELED:

@@ -55,7 +55,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     predict.add_argument("--flip", action="store_true", help="average with the mirror image")
     predict.add_argument(
-        "--scales", type=float, nargs="+", default=[1], metavar="S", help="average over these, from 0.25 to 2"
+        "--scales", type=float, nargs="+", metavar="S", help="average over these, not the model's own"
     )
     predict.add_argument(
         "--no-steady", dest="steady", action="store_false", help="predict each frame of a video by itself"

@@ -7,6 +7,7 @@ import dataclasses
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
+from numbers import Real
 from typing import Any, NamedTuple
 
 from ml_collections import ConfigDict, FieldReference
@@ -35,6 +36,10 @@ POSITIVE = Rule("above 0", lambda value: 0 < value < math.inf)
 NOT_NEGATIVE = Rule("0 or more", lambda value: 0 <= value < math.inf)
 SIZE = Rule("(height, width), 16 or more", lambda value: _is_pair(value, int) and min(value) >= 16)
 RANGE = Rule("(low, high), above 0", lambda value: _is_pair(value, (int, float)) and value[0] <= value[1])
+SCALES = Rule(
+    "one or more numbers from 0.25 to 2",
+    lambda value: bool(value) and all(isinstance(x, Real) and 0.25 <= x <= 2 for x in value),
+)
 OPTIMIZER = one_of("adamw", "sgd")
 SCHEDULE = one_of("poly", "slow_start", "halfway")
 
@@ -97,6 +102,7 @@ class ModelSettings:
         "Larger pictures are predicted in windows of this side. 0 is 64 patches, or none for a ResNet.",
         Rule("0, or 32 or more", lambda value: value == 0 or value >= 32),
     )
+    scales: tuple[float, ...] = setting((1.0,), "Predictions are averaged over these scales.", SCALES)
     aspp_branches: int = setting(2, "How many of the rates 6, 12, 18 and 24 DeepLabv2 sums.", between(1, 4))
     layout: str = setting(
         "auto",
@@ -201,7 +207,7 @@ class CardSettings:
     reliable_percentile: int = setting(50, "Labels above it vote and teach CARNet (Eq. 5).", between(0, 100))
     vote: str = setting(
         "balanced",
-        "`printed` is Eq. 10 and 11 exactly, and ignores the next four settings.",
+        "`printed` is Eq. 10 and 11 exactly, and ignores the next three settings and the labelled voters.",
         one_of("balanced", "printed"),
     )
     vote_temperature: float = setting(0.1, "Divides the cosines in Eq. 10.", POSITIVE)
@@ -209,6 +215,9 @@ class CardSettings:
         1.0, "Divides a voter's weight by its class's size to this power.", between(0, 1)
     )
     vote_weight: float = setting(2.0, "Multiplies the sum in Eq. 11.", NOT_NEGATIVE)
+    keep_borders: bool = setting(
+        False, "Whether a pixel's own class gets its best vote in the cells around, so that no border moves."
+    )
     labeled_voters: int = setting(
         128, "Recent labelled pixels of each class that vote in every image.", NOT_NEGATIVE
     )

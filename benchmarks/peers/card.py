@@ -78,7 +78,12 @@ class Card(Method):
         )
         noisy, reliable = self.noisy_and_reliable(confidence, labels, step)
         votes = self.vote(ops.rows(embeddings), cells(probabilities).mT, cells(reliable))
-        votes = self.votes_at_pixels(votes.mT.unflatten(2, shape).contiguous(), labels.shape[1:])
+        by_cell = votes.mT.unflatten(2, shape).contiguous()
+        votes = self.votes_at_pixels(by_cell, labels.shape[1:])
+        if self.settings.card.keep_borders:
+            best = self.votes_at_pixels(nn.functional.max_pool2d(by_cell, 3, 1, 1), labels.shape[1:])
+            own = labels.clamp(max=self.classes - 1)[:, None]
+            votes.scatter_(1, own, best.gather(1, own))
         # On a CPU, `max` along the channels is much faster than `argmax`.
         voted = votes.add_(probabilities).max(1).indices
         return Denoised(labels, torch.where(noisy, voted, labels), reliable, output)

@@ -22,6 +22,8 @@ class Description:
     """The side of the largest square that it then sees at once."""
     white_level: int | None = None
     """Of 16-bit pictures."""
+    scales: tuple[float, ...] = (1.0,)
+    """Predictions are averaged over these, unless the caller gives others."""
     size: tuple[int, int] | None = field(default=None, compare=False)
     """The height and width of a typical training picture. It changes no prediction."""
 
@@ -39,6 +41,7 @@ class Description:
             "precision": self.precision,
             "values": self.classes.values,
             "input": {"resize": self.resize, "window": self.window, "white_level": self.white_level},
+            "scales": self.scales,
             "size": self.size,
         }
 
@@ -52,6 +55,7 @@ class Description:
             content["dataset"],
             content["resolution"],
             content["precision"],
+            scales=tuple(content.get("scales", cls.scales)),
             size=tuple(content.get("size") or ()) or None,
             **content.get("input", {}),
         )

@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, UInt8
 
-from carjax.inference.model import Model, network_blueprint
+from carjax.inference.model import Model, interpolation, network_blueprint
 from carjax.inference.plain import plain
-from carjax.inference.windows import Window, views
+from carjax.inference.windows import View, views
 from data_pipelines.errors import UserError
 
 Results = dict[str, Any]
@@ -23,31 +23,31 @@ _MOST_WINDOWS = 16  # Each is a copy of the network's operations in an ONNX grap
 def predictor(model: Model, size: tuple[int, int]) -> Callable[[UInt8[Array, "b H W 3"]], Results]:
     """Holds the weights as constants, and works at any batch size, even a symbolic one."""
     small = model._small_size(_blank(size))
-    if len(seen := views(small, model.description.window)) > _MOST_WINDOWS:
+    if len(seen := views(small, model.description.window, model.averaging())) > _MOST_WINDOWS:
         raise UserError(
             f"This model sees a picture of {size[1]}x{size[0]} in {len(seen)} windows, and an export holds "
             f"at most {_MOST_WINDOWS}. Give a smaller --size, and cut the pictures into tiles of that size."
         )
-    (height, width), padded = seen[0].size, model._padded_size(_blank(seen[0].size))
     segmenter = network_blueprint(model.description).bind(jax.device_get(model.variables))
     # Traced for one picture, so that the networks need not cope with a symbolic batch size.
-    network = jax.jit(jax.vmap(plain(lambda image: segmenter.predict(image[None])[0, :height, :width])))
+    network = jax.jit(jax.vmap(plain(lambda image: segmenter.predict(image[None])[0])))
 
     def predict(images: Array) -> Results:
         parts = []
         for view in seen:
-            x = _shrunk_window(images, view.window, small)
-            for axis, (old, new) in enumerate(zip(view.size, padded, strict=True), start=1):
+            x, (height, width) = _seen(images, view, small), view.scaled_size
+            for axis, old, new in zip(
+                (1, 2), (height, width), model._padded_size(_blank((height, width))), strict=True
+            ):
                 x = _take(x, np.pad(np.arange(old), (0, new - old), mode="symmetric"), axis)
-            planes = jax.nn.softmax(jnp.moveaxis(network(x), -1, 1), 1)
+            planes = jax.nn.softmax(jnp.moveaxis(network(x)[:, :height, :width], -1, 1), 1)
+            planes = _resized(planes, (2, 3), view.size, interpolation((height, width), view.size))
             margins = [
                 (span.start, length - span.stop) for span, length in zip(view.window, small, strict=True)
             ]
             planes *= np.outer(view.row_weights, view.column_weights)
             parts.append(jnp.pad(planes, [(0, 0), (0, 0), *margins]))
-        planes = sum(parts[1:], parts[0])
-        for axis in (3, 2):
-            planes = _resized(planes, axis, size[axis - 2], cv2.INTER_LINEAR)
+        planes = _resized(sum(parts[1:], parts[0]), (2, 3), size, cv2.INTER_LINEAR)
         return {
             "masks": planes.argmax(1).astype(jnp.uint8),
             "confidence": jnp.round(255 * planes.max(1)).astype(jnp.uint8),
@@ -60,19 +60,20 @@ def _blank(size: tuple[int, ...]) -> np.ndarray:
     return np.broadcast_to(np.uint8(0), (*size, 3))
 
 
-def _shrunk_window(images: Array, window: Window, small: tuple[int, ...]) -> Float[Array, "b h w 3"]:
-    """The pixels under `window`, which lies on the shrunk picture, rounded as OpenCV rounds them."""
-    x, factors = images, set()
-    for axis in (2, 1):  # In OpenCV's order, since many sums end in exactly a half.
-        span, length = window[axis - 1], small[axis - 1]
-        start, stop = (round(place * images.shape[axis] / length) for place in (span.start, span.stop))
-        x = jax.lax.slice_in_dim(x, start, stop, axis=axis).astype(jnp.float32)
-        x = _resized(x, axis, span.stop - span.start, cv2.INTER_AREA)
-        factors.add((stop - start) / (span.stop - span.start))
-    return jnp.floor(x + 0.5) if factors == {2} else jnp.round(x)
+def _seen(images: Array, view: View, small: tuple[int, ...]) -> Float[Array, "b h w 3"]:
+    """The pixels under a view of the shrunk picture, rounded as OpenCV rounds them."""
+    x, size = images[:, *view.source(images.shape[1:3], small)].astype(jnp.float32), view.scaled_size
+    resized = _resized(x, (1, 2), size, interpolation(x.shape[1:3], size))
+    is_halved = x.shape[1:3] == (2 * size[0], 2 * size[1])
+    return jnp.floor(resized + 0.5) if is_halved else jnp.round(resized)
 
 
-def _resized(x: Array, axis: int, length: int, interpolation: int) -> Array:
+def _resized(x: Array, axes: tuple[int, int], size: tuple[int, ...], interpolation: int) -> Array:
+    """Columns first, as in OpenCV, since many sums end in exactly a half."""
+    return _resized_along(_resized_along(x, axes[1], size[1], interpolation), axes[0], size[0], interpolation)
+
+
+def _resized_along(x: Array, axis: int, length: int, interpolation: int) -> Array:
     """`cv2.resize` along one axis. It is linear, so resizing an identity matrix shows its weights."""
     if (old := x.shape[axis]) == length:
         return x

@@ -19,7 +19,7 @@ from carjax import hardware
 from carjax.inference.description import Description
 from carjax.inference.prediction import Prediction, from_logits, from_pieces, from_planes
 from carjax.inference.steadying import Steadier
-from carjax.inference.windows import PLAIN, Averaging, Planes, View, Window, averaged, views
+from carjax.inference.windows import PLAIN, Averaging, Planes, View, Window, averaged, scaled, views
 from carjax.networks.variables import Blueprint, Variables
 from carjax.ops.planes import softmax
 from data_pipelines.crops import shrunk
@@ -32,6 +32,7 @@ from data_pipelines.videos import frames_of, in_frame_order
 Tag = TypeVar("Tag")
 Picture = Image | str | os.PathLike[str]
 Video = Iterable[Picture] | str | os.PathLike[str]
+Scales = Iterable[float] | None
 Follower = Callable[[Picture], Prediction]
 
 MAX_FRAME_PIXELS = 40_000_000
@@ -46,21 +47,21 @@ class Model:
         replicated, self._divided = hardware.shardings(jax.local_devices())  # Each host predicts alone.
         self.variables = jax.device_put(variables, replicated)
 
-    def predict(self, image: Picture, *, flip: bool = False, scales: Iterable[float] = (1,)) -> Mask:
+    def predict(self, image: Picture, *, flip: bool = False, scales: Scales = None) -> Mask:
         """The mask of a uint8 `[height, width, 3]` RGB array, or of a picture file.
 
-        Probabilities are averaged over `scales`, and with `flip` over the mirror image too.
+        Probabilities are averaged over `scales`, or the model's own, and with `flip` over mirror images too.
         """
         return self.predict_with_confidence(image, flip=flip, scales=scales).mask
 
     def predict_with_confidence(
-        self, image: Picture, *, flip: bool = False, scales: Iterable[float] = (1,)
+        self, image: Picture, *, flip: bool = False, scales: Scales = None
     ) -> Prediction:
-        [(_, prediction)] = self.predictions([(None, image)], Averaging.of(flip, scales))
+        [(_, prediction)] = self.predictions([(None, image)], self.averaging(flip, scales))
         return prediction
 
     def predict_video(
-        self, frames: Video, *, steady: bool = True, flip: bool = False, scales: Iterable[float] = (1,)
+        self, frames: Video, *, steady: bool = True, flip: bool = False, scales: Scales = None
     ) -> Iterator[Mask]:
         """One mask for each frame, in order. `frames` yields pictures, or names a video file or a folder.
 
@@ -70,11 +71,14 @@ class Model:
         return (prediction.mask for prediction in predictions)
 
     def predict_video_with_confidence(
-        self, frames: Video, *, steady: bool = True, flip: bool = False, scales: Iterable[float] = (1,)
+        self, frames: Video, *, steady: bool = True, flip: bool = False, scales: Scales = None
     ) -> Iterator[Prediction]:
-        return map(self.follower(Averaging.of(flip, scales), steady=steady), frames_in(frames))
+        return map(self.follower(self.averaging(flip, scales), steady=steady), frames_in(frames))
 
-    def follower(self, averaging: Averaging = PLAIN, *, steady: bool) -> Follower:
+    def averaging(self, flip: bool = False, scales: Scales = None) -> Averaging:
+        return Averaging.of(flip, self.description.scales if scales is None else scales)
+
+    def follower(self, averaging: Averaging, *, steady: bool) -> Follower:
         """A function that is given the frames of one video in turn."""
         steadier = Steadier()
 
@@ -91,10 +95,10 @@ class Model:
         return follow
 
     def predict_all(self, tagged: Iterable[tuple[Tag, Picture]]) -> Iterator[tuple[Tag, Mask]]:
-        return ((tag, prediction.mask) for tag, prediction in self.predictions(tagged))
+        return ((tag, prediction.mask) for tag, prediction in self.predictions(tagged, self.averaging()))
 
     def predictions(
-        self, tagged: Iterable[tuple[Tag, Picture]], averaging: Averaging = PLAIN
+        self, tagged: Iterable[tuple[Tag, Picture]], averaging: Averaging
     ) -> Iterator[tuple[Tag, Prediction]]:
         """Predicts one picture on each device. Pictures wait for others of their size, hence the tags."""
         waiting: dict[tuple[int, ...], list[tuple[Tag, Image]]] = defaultdict(list)
@@ -128,18 +132,14 @@ class Model:
         return image
 
     def _small_size(self, image: Image) -> tuple[int, ...]:
-        return _scaled(image.shape[:2], self.description.resize)
+        return scaled(image.shape[:2], self.description.resize)
 
     def _pieces(self, image: Image, averaging: Averaging) -> Iterator[tuple[Window, Planes]]:
         """Probabilities at the `_small_size`. Each window is shrunk by itself, which spares a whole copy."""
         small = self._small_size(image)
 
         def seen(view: View) -> Image:
-            rows, columns = (
-                slice(round(span.start * length / shrunk_length), round(span.stop * length / shrunk_length))
-                for span, length, shrunk_length in zip(view.window, image.shape, small, strict=False)
-            )
-            part = _resized(image[rows, columns], _scaled(view.size, view.scale))
+            part = _resized(image[view.source(image.shape[:2], small)], view.scaled_size)
             return part[:, ::-1] if view.flip else part
 
         def predict(wanted: Sequence[View]) -> Iterator[Planes]:
@@ -216,12 +216,11 @@ def refuse_above(limit: int, image: Image) -> None:
         )
 
 
-def _scaled(size: tuple[int, ...], factor: float) -> tuple[int, ...]:
-    return tuple(max(1, round(length * factor)) for length in size)
-
-
 def _resized(x: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
     if x.shape[:2] == size:
         return x
-    is_smaller = math.prod(size) < math.prod(x.shape[:2])
-    return cv2.resize(x, size[::-1], interpolation=cv2.INTER_AREA if is_smaller else cv2.INTER_LINEAR)
+    return cv2.resize(x, size[::-1], interpolation=interpolation(x.shape[:2], size))
+
+
+def interpolation(old: Sequence[int], new: Sequence[int]) -> int:
+    return cv2.INTER_AREA if math.prod(new) < math.prod(old) else cv2.INTER_LINEAR

@@ -65,6 +65,7 @@ def to_onnx(function: Callable[[Any], dict[str, Any]], name: str, like: Any) -> 
 _SAME = {
     "add": "Add",
     "div": "Div",
+    "erf": "Erf",
     "exp": "Exp",
     "floor": "Floor",
     "ge": "GreaterOrEqual",
@@ -111,8 +112,6 @@ class _Graph:
                 return self.node(_REDUCTIONS[primitive], x.name, self.integers(params["axes"]), keepdims=0)
             case "rsqrt":
                 return self.node("Reciprocal", self.node("Sqrt", x.name))
-            case "erfc":
-                return self.node("Sub", self.constant(np.float32(1)), self.node("Erf", x.name))
             case "select_n":
                 return self.node("Where", x.name, names[2], names[1])
             case "convert_element_type":

@@ -27,7 +27,7 @@ class VideoModel(Model):
         assert isinstance(self.description.architecture, VideoArchitecture)
         return self.description.architecture
 
-    def follower(self, averaging: Averaging = PLAIN, *, steady: bool) -> Follower:
+    def follower(self, averaging: Averaging, *, steady: bool) -> Follower:
         """The first frame is a key frame, and so is one of a new size. `steady` changes nothing."""
         if averaging != PLAIN:
             raise UserError(

@@ -4,12 +4,12 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
-from numbers import Real
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float32
 
+from carjax.config import SCALES
 from data_pipelines.errors import UserError
 
 Window = tuple[slice, slice]
@@ -20,7 +20,6 @@ LARGE = 2048 * 2048
 """Above this many pixels, every network predicts in windows, and they fade into each other."""
 
 _DEFAULT_SIDE = 1024
-_SCALES = (0.25, 2.0)
 _BAND_BYTES = 300_000_000
 _WIDEST_STRIP = 30_000  # OpenCV warps nothing wider than 32,767.
 
@@ -34,9 +33,8 @@ class Averaging:
 
     @classmethod
     def of(cls, flip: bool, scales: Iterable[float]) -> "Averaging":
-        given, (low, high) = tuple(scales) if isinstance(scales, Iterable) else (scales,), _SCALES
-        if not given or not all(isinstance(x, Real) and low <= x <= high for x in given):
-            raise UserError(f"The scales are {scales}. Give one or more numbers from {low} to {high:g}.")
+        if not SCALES.holds(given := tuple(scales) if isinstance(scales, Iterable) else (scales,)):
+            raise UserError(f"The scales are {scales}. Give {SCALES.text}.")
         return cls(flip, tuple(sorted(set(given))))
 
 
@@ -55,6 +53,21 @@ class View(NamedTuple):
     @property
     def size(self) -> tuple[int, int]:
         return len(self.row_weights), len(self.column_weights)
+
+    @property
+    def scaled_size(self) -> tuple[int, ...]:
+        return scaled(self.size, self.scale)
+
+    def source(self, size: tuple[int, ...], small: tuple[int, ...]) -> tuple[slice, ...]:
+        """The window, which lies on a picture shrunk to `small`, on that picture at its own `size`."""
+        return tuple(
+            slice(round(span.start * length / shrunk), round(span.stop * length / shrunk))
+            for span, length, shrunk in zip(self.window, size, small, strict=True)
+        )
+
+
+def scaled(size: tuple[int, ...], factor: float) -> tuple[int, ...]:
+    return tuple(max(1, round(length * factor)) for length in size)
 
 
 def views(size: tuple[int, ...], side: int | None, averaging: Averaging = PLAIN) -> list[View]:

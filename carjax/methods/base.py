@@ -34,7 +34,7 @@ class Context:
         networks: The trained networks. Batch statistics that they update are kept.
         teacher: The moving average of `networks["segmenter"]`, in a stage that has one.
         memory: The method's own arrays. What a loss assigns here is there at the next step.
-        step: Counted from 0 in each stage.
+        step: Counted from 0 in each of `Method.stages`.
         rngs: Random keys, which depend only on the seed and the step.
         fine_tunes: Whether the stage does. The student then normalises as it will in prediction.
     """
@@ -74,6 +74,7 @@ class Stage:
         trained: A pattern that the paths of the weights to train start with. The others are frozen.
         optimizer: In place of the run's.
         fine_tunes: Whether it trains a frozen backbone too, on the crops that `fine_tune` asks for.
+        first_step: Where `Context.step` starts, so that fine-tuning does not begin a loss's ramps again.
     """
 
     name: str
@@ -85,6 +86,7 @@ class Stage:
     trained: str = ""
     optimizer: OptimizerSettings | None = None
     fine_tunes: bool = False
+    first_step: int = 0
 
     @property
     def reads_unlabeled_stills(self) -> bool:
@@ -129,8 +131,9 @@ class Method(ABC):
             head_multiplier=tune.head_multiplier,
             helper_multiplier=tune.head_multiplier,
         )
+        before = last.steps - tune.steps
         tuning = replace(last, name="fine-tuning", steps=tune.steps, optimizer=optimizer, fine_tunes=True)
-        return [*earlier, replace(last, steps=last.steps - tune.steps), tuning]
+        return [*earlier, replace(last, steps=before), replace(tuning, first_step=before)]
 
     @property
     def steps(self) -> int:

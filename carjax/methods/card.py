@@ -21,7 +21,7 @@ from carjax.ops.confidence import empty_bank, noisy_and_reliable, noisy_percenti
 from carjax.ops.planes import softmax, top_score
 from carjax.ops.relation import relation_loss
 from carjax.ops.views import interleave
-from carjax.ops.vote import correct_labels, vote
+from carjax.ops.vote import correct_labels, pixel_votes, vote
 from data_pipelines.dataset import IGNORE
 
 _PAIRED_PER_CLASS = 96
@@ -101,7 +101,9 @@ class Card(SelfTraining):
         noisy, reliable = noisy_and_reliable(bank, confidence, labels, low=low, high=card.reliable_percentile)
 
         votes = self._vote(context, _rows(embeddings), cells(probabilities), cells(reliable))
-        votes = grid.upsample(votes.reshape(*embeddings.shape[:3], -1), labels.shape[1:])
+        votes = pixel_votes(
+            votes.reshape(*embeddings.shape[:3], -1), grid, labels, keep_borders=card.keep_borders
+        )
         corrected = jnp.where(crops["valid"], correct_labels(probabilities, votes, noisy), IGNORE)
         return Denoised(labels, corrected, reliable, output)
 

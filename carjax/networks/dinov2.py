@@ -42,7 +42,8 @@ class Block(nnx.Module):
             for f in (self.query, self.key, self.value)
         )
         x += self.layer_scale1[...] * self.output(attend_heads(*heads).reshape(x.shape))
-        y = jax.nn.gelu(self.fc1(self.norm2(x).astype(dtype)), approximate=False)
+        y = self.fc1(self.norm2(x).astype(dtype))
+        y *= 0.5 + 0.5 * jax.lax.erf(y * 0.5**0.5)  # `jax.nn.gelu` takes `erfc`, which is slower.
         return x + self.layer_scale2[...] * self.fc2(y.astype(dtype))
 
 

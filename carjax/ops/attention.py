@@ -39,9 +39,10 @@ def _attend_and_normalizers(
         logits = scale * matmul(queries, columns)
         if key_bias is not None:
             logits += key_bias[:, None]
-        weights = jnp.exp(logits - (top := logits.max(-1, keepdims=True)))
-        total = weights.sum(-1, keepdims=True)
-        return matmul(weights.astype(values.dtype), values) / total, top, total
+        # Rounded before the sum, the weights leave one fused kernel, and are written only once.
+        weights = jnp.exp(logits - (top := logits.max(-1, keepdims=True))).astype(values.dtype)
+        total = weights.sum(-1, keepdims=True, dtype=jnp.float32)
+        return matmul(weights, values) / total, top, total
 
     result, top, total = map_row_blocks(attend_rows, queries, block_rows=block_rows)
     return result, (queries, keys, values, key_bias, result, top, total)

@@ -2,11 +2,13 @@
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from carjax.ops.attention import attend
+from carjax.ops.grid import Grid
 from carjax.ops.normalization import unit_vectors
-from carjax.ops.planes import from_planes, to_planes, top_class
+from carjax.ops.planes import from_planes, plane_numbers, to_planes, top_class
 
 _NO_SAY = -1e30
 
@@ -34,6 +36,21 @@ def vote(
     queries, keys = (unit_vectors(x).astype(x.dtype) for x in (embeddings, voter_embeddings))
     values = voter_probabilities * may_vote[..., None]
     return attend(queries, keys, values, scale=1 / temperature, key_bias=bias)
+
+
+def pixel_votes(
+    votes: Float[Array, "b h w classes"], grid: Grid, labels: Int[Array, "b H W"], *, keep_borders: bool
+) -> Float[Array, "b H W classes"]:
+    """Interpolates the votes of cells. Alone, that would blur a border that `labels` place more finely.
+
+    To `keep_borders`, a pixel's own class gets its best vote in the 3x3 cells around.
+    """
+    plain = grid.upsample(votes, labels.shape[1:])
+    if not keep_borders:
+        return plain
+    best = lax.reduce_window(votes, -jnp.inf, lax.max, (1, 3, 3, 1), (1, 1, 1, 1), "SAME")
+    own, others = to_planes(grid.upsample(best, labels.shape[1:])), to_planes(plain)
+    return from_planes(jnp.where(plane_numbers(own) == labels, own, others))
 
 
 def correct_labels(

@@ -123,7 +123,8 @@ class Trainer:
             changed, teacher = Variables(optax.apply_updates(params, updates), stats), state.teacher
             networks = state.networks.filled_from(state.networks.arrays | changed.arrays)
             if teacher and (decay := stage.teacher_decay) is not None:
-                new, share = changed.under("segmenter"), 1 - (decay(state.step) if callable(decay) else decay)
+                share = 1 - (decay(stage.first_step + state.step) if callable(decay) else decay)
+                new = changed.under("segmenter")
                 averaged = optax.incremental_update(new, new.filled_from(teacher.arrays), share)
                 teacher = teacher.filled_from(teacher.arrays | averaged.arrays)
             return TrainState(state.step + 1, state.seed, networks, memory, teacher, optimizer_state), metrics
@@ -192,4 +193,6 @@ class Trainer:
             rematerialize(networks)
         key = jax.random.fold_in(jax.random.wrap_key_data(state.seed), state.step)
         rngs = nnx.Rngs(key if part is None else jax.random.fold_in(key, part))
-        return Context(networks, teacher, dict(state.memory), state.step, rngs, stage.fine_tunes)
+        return Context(
+            networks, teacher, dict(state.memory), stage.first_step + state.step, rngs, stage.fine_tunes
+        )

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from carjax import hardware
+from carjax.inference.windows import scaled
 from carjax.methods.base import Stage
 from carjax.networks.dinov2 import Size
 from carjax.networks.segmenter import BACKBONES
@@ -41,7 +42,7 @@ def _expected_seconds(experiment: Experiment) -> float | None:
     if not isinstance(size := BACKBONES[settings.model.backbone].size, Size):
         return None
 
-    def encoding(pixels: tuple[int, int]) -> float:
+    def encoding(pixels: tuple[int, ...]) -> float:
         tokens = math.prod(pixels) / settings.model.patch_size**2
         return (size.taps[-1] + 1) * 4 * tokens * size.width * (6 * size.width + tokens)
 
@@ -58,7 +59,9 @@ def _expected_seconds(experiment: Experiment) -> float | None:
 
     operations = sum(map(training, experiment.method.schedule()))
     views = sum(view_counts(settings, len(records.labeled), len(records.unlabeled)).values())
-    operations += (len(experiment.scored) + views * settings.cache.enabled) * encoding(settings.cache.view)
+    operations += views * settings.cache.enabled * encoding(settings.cache.view)
+    passes = (encoding(scaled(settings.cache.view, scale)) for scale in settings.model.scales)
+    operations += len(experiment.scored) * sum(passes)
     if not experiment.scored and not why_no_estimate(settings, records.labeled):
         operations *= 1 + _EXTRA_FIT_SHARE
     return _START_SECONDS + operations / (

@@ -1,12 +1,12 @@
 """`carjax predict`."""
 
 import unicodedata
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from carjax import terminal
+from carjax.inference.model import Scales
 from carjax.inference.suggestions import Suggester
-from carjax.inference.windows import Averaging
 from carjax.training.run_folder import RunFolder
 from carjax.workflows.load import load
 from carjax.workflows.prediction_files import OutFolder
@@ -25,7 +25,7 @@ def predict(
     *,
     confidence: bool = False,
     flip: bool = False,
-    scales: Iterable[float] = (1,),
+    scales: Scales = None,
     steady: bool = True,
     frames: bool = False,
     suggest: int = 10,
@@ -40,13 +40,14 @@ def predict(
         UserError: Before writing anything, if a file of the user's could be lost. Or after all the
             others are done, if some files could not be read.
     """
-    averaging, folder = Averaging.of(flip, scales), OutFolder(out, confidence=confidence)
+    folder = OutFolder(out, confidence=confidence)
     given = [inputs] if isinstance(inputs, str | Path) else inputs
     found = find_inputs(given, as_frames=frames, is_output=folder.holds)
     stills = [each for each in found if isinstance(each, Source)]
     videos = [each for each in found if isinstance(each, Footage)]
     folder.check(stills, videos, suggestions=bool(suggest))
     loaded, run = load(model, step), RunFolder(model)
+    averaging = loaded.averaging(flip, scales)
     if videos:
         loaded.follower(averaging, steady=steady)  # Refuses now what this model cannot do.
 

@@ -43,6 +43,7 @@ _SHARED = {
     "optimizer.weight_decay": 0.1,
     "self_training.balanced_loss": False,
     "card.width": 64,
+    "card.keep_borders": True,
     "tdc.weight": 0.25,
     "tdc.ramp_steps": 100,
     "tdc.initial_scale": 10.0,
@@ -55,8 +56,14 @@ PRESETS = {
         patches=2700,
         steps=4000,
         supervised_share=1 / 5,
-        fine_tune_share=1 / 20,
-        settings=_SHARED | {"data.clip_frames": 1, "cache.labeled_views": 192, "cache.unlabeled_views": 320},
+        fine_tune_share=1 / 40,
+        settings=_SHARED
+        | {
+            "data.clip_frames": 1,
+            "model.scales": (0.75, 1.0, 1.33),
+            "cache.labeled_views": 192,
+            "cache.unlabeled_views": 320,
+        },
     ),
 }
 

@@ -215,8 +215,9 @@ def _start(experiment: Experiment, run: RunFolder) -> tuple[Trainer, TrainState,
         if settings.video.model == "none"
         else gather_parts(settings, dataset.classes, train_part)
     )
-    trainer, window = Trainer(experiment.method, architecture), None
-    if isinstance(architecture, Architecture):  # A video model reads whole frames.
+    trainer, window, scales = Trainer(experiment.method, architecture), None, Description.scales
+    if isinstance(architecture, Architecture):  # A video model reads whole frames, at one scale.
+        scales = settings.model.scales
         window = settings.model.window or (
             WINDOW_PATCHES * architecture.patch_size if architecture.is_transformer else None
         )
@@ -229,6 +230,7 @@ def _start(experiment: Experiment, run: RunFolder) -> tuple[Trainer, TrainState,
         settings.data.resize,
         window,
         dataset.white_level,
+        scales,
         size=typical_size(experiment.records.labeled),
     )
     return trainer, trainer.initial_state(weights), Saved(0, 0.0, description, has_teacher=False)

@@ -5,6 +5,7 @@ import pytest
 
 from carjax.ops import vote as voting
 from carjax.ops.blocks import BLOCK_ROWS
+from carjax.ops.grid import Grid
 from tests import plain
 
 vote = jax.jit(voting.vote, static_argnames=("temperature", "balance"))
@@ -74,3 +75,14 @@ def test_only_noisy_labels_are_corrected_as_in_equation_12(normal, rng):
     expected = plain.corrected_labels(probabilities, votes, noisy)
     assert (expected != probabilities.argmax(-1)).any()
     np.testing.assert_array_equal(correct_labels(probabilities, votes, noisy), expected)
+
+
+@pytest.mark.parametrize("keep_borders", [False, True])
+def test_a_coarse_vote_corrects_a_region_but_need_not_move_a_border(keep_borders):
+    labels = np.zeros((1, 8, 96), np.int32)
+    labels[..., 21:48], labels[..., 66:78] = 1, 1
+    # The cells put the first object's border 5 pixels further left, and deny the second object.
+    cells = np.int32([[[0, 0, 1, 1, 1, 1, 0, 0, 0, 0, 0, 0]]])
+    votes = voting.pixel_votes(2 * np.eye(2)[cells], Grid(8, 3.5), labels, keep_borders=keep_borders)
+    corrected = correct_labels(0.1 + 0.8 * np.eye(2)[labels], votes, np.ones(labels.shape, bool))
+    assert list(np.flatnonzero(corrected[0, 0])) == list(range(21 if keep_borders else 18, 48))

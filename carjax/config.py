@@ -176,7 +176,7 @@ class SelfTrainingSettings:
     teacher_decay: float = setting(0.99, "The teacher is the student's moving average.", between(0, 1))
     weighted_loss: bool = setting(True, "Weights a pseudo label by the student's confidence (Eq. 15 and 16).")
     balanced_loss: bool = setting(
-        True, "Whether pseudo labels also get the weights of `train.class_balance`."
+        True, "Whether pseudo labels also get the weights of `train.class_balance`. CPS's never do."
     )
     mix: str = setting(
         "classmix",

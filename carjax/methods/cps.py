@@ -54,10 +54,8 @@ class Cps(Supervised):
         logits: list[Array],
         labels: list[Array],
     ) -> Loss:
-        first, second = (
-            cross_entropy(own, others, class_weights=self.pseudo_label_weights(context))
-            for own, others in zip(logits, labels[::-1], strict=True)
-        )
+        # With class weights, two networks that teach each other come to see the rarest class everywhere.
+        first, second = map(cross_entropy, logits, labels[::-1])
         loss, metrics = self.settings.cps.weight * (first + second), {"unlabeled_loss": first + second}
         if "labeled" not in batch:
             return loss, metrics

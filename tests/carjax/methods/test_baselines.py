@@ -77,6 +77,18 @@ def test_cps(make_method):
     )
 
 
+def test_cps_weights_no_class_among_pseudo_labels(make_method):
+    outputs = [(None, logits) for logits in drawn(both=(2, 4, *SHAPE, CLASSES))["both"]]
+    even, balanced = (
+        make_method(
+            {"method": "cps", "train.class_balance": power, "self_training.balanced_loss": True}
+        ).loss(given(outputs, grid=None, step=0), BATCH)[1]
+        for power in (0.0, 1.0)
+    )
+    assert even["supervised_loss"] != balanced["supervised_loss"]
+    assert even["unlabeled_loss"] == balanced["unlabeled_loss"]
+
+
 def test_cps_with_cutmix(make_method, monkeypatch):
     method, box = make_method({"method": "cps", "train.labeled_weight": 1.0}), VALID & (np.arange(4) < 2)
     monkeypatch.setattr("carjax.methods.cps.random_boxes", lambda *_: box)

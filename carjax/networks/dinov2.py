@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import jax
 import jax.numpy as jnp
 from flax import nnx
+from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 from carjax.networks.layers import LayerNorm, Linear
@@ -34,12 +35,15 @@ class Block(nnx.Module):
         self.layer_scale1, self.layer_scale2 = nnx.Param(jnp.ones(width)), nnx.Param(jnp.ones(width))
 
     @recomputable
-    def __call__(self, x: Float[Array, "b n d"], dtype: jnp.dtype) -> Float[Array, "b n d"]:
+    def __call__(self, x: Float[Array, "b n d"], dtype: DTypeLike) -> Float[Array, "b n d"]:
         """The residual stream `x` stays in float32, and products run in `dtype`."""
         y = self.norm1(x).astype(dtype)
+        keys = self.key(y)
+        # The softmax ignores what all keys share, but rounding would not (SageAttention, Zhang et al., 2024).
+        keys -= jax.lax.stop_gradient(keys.mean(1, keepdims=True))
         heads = (
-            f(y).astype(dtype).reshape(*x.shape[:2], -1, _HEAD_WIDTH)
-            for f in (self.query, self.key, self.value)
+            z.astype(dtype).reshape(*x.shape[:2], -1, _HEAD_WIDTH)
+            for z in (self.query(y), keys, self.value(y))
         )
         x += self.layer_scale1[...] * self.output(attend_heads(*heads).reshape(x.shape))
         y = self.fc1(self.norm2(x).astype(dtype))
@@ -65,7 +69,10 @@ class DINOv2(nnx.Module):
         self.blocks = nnx.List([Block(size.width, rngs=rngs) for _ in range(size.taps[-1] + 1)])
         self.norm = LayerNorm(size.width)
 
-    def __call__(self, images: Float[Array, "b H W 3"], *, train: bool) -> tuple[Array, ...]:
+    def __call__(
+        self, images: Float[Array, "b H W 3"], dtype: DTypeLike = jnp.float32, *, train: bool
+    ) -> tuple[Array, ...]:
+        """The first layer computes in the precision of `images`, and the others in `dtype`."""
         patches = self._patches(images)
         batch, rows, columns, _ = patches.shape
         tokens = (self.embed(patches) + self._patch_positions(rows, columns)).reshape(
@@ -74,9 +81,9 @@ class DINOv2(nnx.Module):
         first = jnp.repeat(self.class_token[...] + self.positions[:, :1], batch, axis=0)
         x, levels = jnp.concatenate([first, tokens], 1), []
         for index, block in enumerate(self.blocks):
-            x = block(x, images.dtype)
+            x = block(x, dtype)
             if index in self.taps:
-                levels.append(self.norm(x[:, 1:]).astype(images.dtype).reshape(batch, rows, columns, -1))
+                levels.append(self.norm(x[:, 1:]).astype(dtype).reshape(batch, rows, columns, -1))
         return tuple(levels)
 
     def _patches(self, images: Array) -> Float[Array, "b rows columns values"]:

@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass
 
+import jax.numpy as jnp
 from flax import nnx
+from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 from carjax.networks.layers import ConvNorm
@@ -94,10 +96,13 @@ class ResNet(nnx.Module):
             x = conv(x, train=train)
         return max_pool(x, ceil_mode=self.caffe)
 
-    def __call__(self, images: Float[Array, "b h w 3"], *, train: bool) -> tuple[Array, ...]:
+    def __call__(
+        self, images: Float[Array, "b h w 3"], dtype: DTypeLike = jnp.float32, *, train: bool
+    ) -> tuple[Array, ...]:
+        """The stem and the first stage compute in the precision of `images`, and the others in `dtype`."""
         x, levels = self._to_stride_4(images, train=train), []
         for stage in self.stages:
             for block in stage:
                 x = block(x, train=train)
-            levels.append(x)
+            levels.append(x := x.astype(dtype))
         return tuple(levels)

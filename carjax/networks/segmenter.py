@@ -122,11 +122,13 @@ class Segmenter(nnx.Module):
         perturb: Callable[[Array], Array] | None = None,
     ) -> Segmentation:
         """A head with dropout needs `rngs` in order to train. `perturb` changes each level for the head."""
-        x = self.preprocess(images.pixels if isinstance(images, Encoded) else images).astype(self.dtype)
+        exact = self.preprocess(images.pixels if isinstance(images, Encoded) else images)
+        x = exact.astype(self.dtype)
         if isinstance(images, Encoded):
             levels = tuple(jnp.split(images.tokens.astype(self.dtype), len(self.level_widths), -1))
         else:
-            levels = self.backbone(x, train=train and not self.frozen)
+            # Rounding the picture and the first layers would change more labels than rounding all the rest.
+            levels = self.backbone(x if train else exact, self.dtype, train=train and not self.frozen)
         dropout = nnx.Dropout(self.dropout, broadcast_dims=(1, 2), deterministic=not train)
         seen = tuple(dropout(perturb(level) if perturb else level, rngs=rngs) for level in levels)
         features, logits = self.head(seen, x, train=train, rngs=rngs)

@@ -115,7 +115,7 @@ class Video:
 
         failure = av.FFmpegError  # A paused decoder may be closed at exit, when `av` has been emptied.
         try:
-            with av.open(str(self.path), metadata_errors="ignore") as container:
+            with av.open(str(self.path)) as container:
                 if not container.streams.video:
                     raise UserError(f"{self.path} holds no video, only sound or data. Remove it.")
                 yield container, container.streams.video[0]
@@ -137,16 +137,17 @@ def writing_mp4(path: Path, frame_rate: float) -> Iterator[Callable[[float, Imag
             rate=Fraction(frame_rate).limit_denominator(1001),
             options={"preset": "veryfast", "crf": "18", "colorspace": "smpte170m"},
         )
-        stream.time_base = stream.codec_context.time_base = _TICK
+        codec = stream.codec_context
+        stream.time_base = codec.time_base = _TICK
         last = -1
 
         def add(seconds: float, image: Image) -> None:
             nonlocal last
             even = np.pad(image, [(0, image.shape[0] % 2), (0, image.shape[1] % 2), (0, 0)], mode="edge")
             if last < 0:
-                stream.height, stream.width = even.shape[:2]
+                codec.height, codec.width = even.shape[:2]
             last = max(last + 1, round(seconds / _TICK))
-            frame = av.VideoFrame.from_ndarray(even).reformat(stream.width, stream.height, "yuv420p")
+            frame = av.VideoFrame.from_ndarray(even).reformat(codec.width, codec.height, "yuv420p")
             frame.pts, frame.time_base = last, _TICK
             container.mux(stream.encode(frame))
 

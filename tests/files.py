@@ -21,8 +21,8 @@ def save_video(path, count=40, codec="libx264", size=(32, 48), times=None, rotat
     defaults = {"g": "8", "threads": "1", "qmin": "1", "qmax": "1"}
     with av.open(str(path), "w") as container:
         stream = container.add_stream(codec, rate=25, options=defaults | options)
-        stream.height, stream.width = size
-        stream.pix_fmt = "yuv444p" if size[0] % 2 else "yuv420p"
+        stream.codec_context.height, stream.codec_context.width = size
+        stream.codec_context.pix_fmt = "yuv444p" if size[0] % 2 else "yuv420p"
         if rotation:
             stream.set_display_rotation(rotation)
         for number in range(count):

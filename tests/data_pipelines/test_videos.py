@@ -43,6 +43,13 @@ def test_a_frame_is_the_same_in_any_order(tmp_path, save_video, name):
         np.testing.assert_array_equal(list(pool.map(video.read, order)), [frames[n] for n in order])
 
 
+def test_tags_that_are_not_utf_8_do_no_harm(tmp_path, save_video):
+    path = save_video(tmp_path / "a.mp4")
+    assert b"VideoHandler" in path.read_bytes()
+    path.write_bytes(path.read_bytes().replace(b"VideoHandler", "VidéoHandler".encode("latin-1")))
+    assert numbers_shown(frames_of(path)) == list(range(40))
+
+
 def test_frames_that_an_edit_hides_are_not_counted(tmp_path, save_video):
     video = Video(save_video(tmp_path / "a.mp4", times=list(range(-3, 37))))
     assert numbers_shown(video) == list(range(3, 40))

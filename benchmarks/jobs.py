@@ -2,6 +2,7 @@
 
 import json
 import os
+import resource
 import socket
 import subprocess
 import sys
@@ -11,7 +12,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 
-_ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[1]
 _LONGEST_SECONDS = 3600
 
 
@@ -34,7 +35,7 @@ class Job(AbstractContextManager):
         for host in range(hosts):
             own = variables | ({"CARJAX_HOST": str(host)} if hosts > 1 else {})
             with Path(self._logs.name, str(host)).open("wb") as log:
-                self.processes.append(subprocess.Popen(arguments, cwd=_ROOT, env=own, stdout=log, stderr=log))
+                self.processes.append(subprocess.Popen(arguments, cwd=ROOT, env=own, stdout=log, stderr=log))
 
     def __exit__(self, *_: object) -> None:
         for process in self.processes:
@@ -80,7 +81,11 @@ def status_and_peak_bytes(command: Sequence[str]) -> tuple[int, int]:
     """Runs `python -m COMMAND` to its end, and returns its exit status and its peak resident memory."""
     with subprocess.Popen([sys.executable, "-m", *command]) as process:
         _, status, usage = os.wait4(process.pid, 0)
-    return os.waitstatus_to_exitcode(status), usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return os.waitstatus_to_exitcode(status), peak_bytes(usage)
+
+
+def peak_bytes(usage: resource.struct_rusage) -> int:
+    return usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 
 def _free_port() -> int:

@@ -15,23 +15,17 @@ import cv2
 
 from benchmarks.jobs import status_and_peak_bytes
 from benchmarks.reporting import describe_machine, publish
-from data_pipelines.sources import scenes
-from data_pipelines.videos import writing_mp4
+from benchmarks.speed import stand_ins
 
-_FRAME_SIZE = (320, 240)
-_FRAME_RATE = 25
+_FRAME_SIZE = (240, 320)
 
 
 def write_picture(path: Path, side: int) -> None:
-    scene = scenes.load().train[0].read_image()
-    cv2.imwrite(str(path), cv2.resize(scene, (side, side)))
+    cv2.imwrite(str(path), stand_ins.picture(0, (side, side)))
 
 
 def write_video(path: Path, length: int) -> None:
-    frames = [cv2.resize(record.read_image(), _FRAME_SIZE) for record in scenes.load().train[:64]]
-    with writing_mp4(path, _FRAME_RATE) as add:
-        for number in range(length):
-            add(number / _FRAME_RATE, frames[number % len(frames)])
+    stand_ins.write_video(path, _FRAME_SIZE, length)
 
 
 def peak_bytes(model: str, path: Path) -> int:

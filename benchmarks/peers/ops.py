@@ -115,3 +115,10 @@ def vote(
         bias -= balance * sizes.gather(1, labels).clamp(min=1).log()
     queries, keys = (F.normalize(x, dim=-1).contiguous() for x in (embeddings, voter_embeddings))
     return attend(queries, keys, voter_probabilities * may_vote[..., None], 1 / temperature, bias).float()
+
+
+def best_device() -> torch.device:
+    """Also sets PyTorch up for it. Call it first, so that PyTorch's threads inherit that."""
+    torch.set_flush_denormal(True)  # XLA does too.
+    torch.backends.cudnn.benchmark = True
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")

@@ -78,7 +78,10 @@ class Loop:
         batches = self.feed.batches(stage, steps.start - 1)
         with closing(batches), terminal.progress_bar() as bar, Stopping() as stopping:
             task = bar.add_task(stage.name, total=self.trainer.method.steps, completed=steps.start - 1)
+            metrics, waited, asked = dict[str, jax.Array](), 0.0, clock()
             for step, batch in zip(steps, batches, strict=False):
+                if metrics and metrics["loss"].is_ready():  # Otherwise the devices had work to do.
+                    waited += clock() - asked
                 state, metrics = train_step(state, hosts.assembled(batch))
                 stops = stopping.is_asked(metrics["loss"])
                 bar.update(task, completed=step)
@@ -94,7 +97,9 @@ class Loop:
                     row = _finite_row(metrics, step)
                     if scores and labeler:
                         row |= self._score_pseudo_labels(partial(labeler, state))
-                    self._report(step, stage, row | {"seconds": clock()})
+                    self._report(step, stage, row | {"seconds": clock(), "waiting_seconds": waited})
+                    waited = 0.0
+                asked = clock()
                 if saves or stops:
                     seconds = self._save(state, metrics, step, clock)
                 if stops:

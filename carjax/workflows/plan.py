@@ -65,10 +65,11 @@ def _expected_seconds(experiment: Experiment) -> float | None:
     if not experiment.scored and not why_no_estimate(settings, records.labeled):
         operations *= 1 + _EXTRA_FIT_SHARE
     return _START_SECONDS + operations / (
-        _EFFICIENCY * _product_rate(settings.train.precision) * jax.device_count()
+        _EFFICIENCY * product_rate(settings.train.precision) * jax.device_count()
     )
 
 
-def _product_rate(precision: str, side: int = 1024) -> float:
+def product_rate(precision: str, side: int = 1024) -> float:
+    """Operations a second in a product of two square matrices."""
     x, multiply = jnp.ones((side, side), hardware.compute_dtype(precision)), jax.jit(product)
     return 2 * side**3 / min(timeit.repeat(lambda: multiply(x, x).block_until_ready(), number=1, repeat=10))

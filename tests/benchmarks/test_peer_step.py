@@ -1,7 +1,6 @@
 """The PyTorch peers do the work that carjax does."""
 
 import dataclasses
-import re
 from contextlib import contextmanager
 from functools import partial
 from itertools import cycle
@@ -16,7 +15,6 @@ from carjax.config import Settings
 from carjax.methods import METHODS, card, card_tdc, tdc, unimatch
 from carjax.networks import pspnet
 from carjax.networks.pretrained import load_pretrained
-from carjax.networks.weight_import import pytorch_name
 from carjax.ops import color, confidence, views
 from carjax.training.optimizer import make_optimizer
 from carjax.training.step import Trainer
@@ -31,28 +29,14 @@ from benchmarks.peers import color as peer_color  # noqa: E402
 from benchmarks.peers import networks as peer_networks  # noqa: E402
 from benchmarks.peers import step as peer_step  # noqa: E402
 from benchmarks.peers import views as peer_views  # noqa: E402
-from benchmarks.peers.side import PEERS  # noqa: E402
+from benchmarks.peers.sides import PEERS  # noqa: E402
+from benchmarks.peers.weights import as_state_dict  # noqa: E402
 
 CLASSES, CPU = 6, torch.device("cpu")
 # So few cells that every class-balanced sample takes them all, which leaves nothing to chance.
 SHAPE = (2, 33, 33)
 # A random DPT is this sure of some pixels, and not of most.
 THRESHOLD = 0.18
-RENAMES = {
-    r"segmenter/head/branches/(\d)/": r"head.\1.",
-    r"segmenter/head/(pyramid|fuse)/": r"head.\1.",
-    r"^(head.pyramid.\d)/": r"\1.",
-    r"^(head\..*)conv/": r"\g<1>0.",
-    r"^(head\..*)norm/": r"\g<1>1.",
-    r"segmenter/head/classifier/": "head.classifier.",
-    r"prototypes/": "",
-    r"relation/reduce/(\d)/conv/": r"levels.\1.reduce.",
-    r"relation/reduce/(\d)/norm/": r"levels.\1.norm.",
-    r"relation/attention/(\d)/project/": r"levels.\1.project.",
-    r"relation/output/": "output.",
-    r"kernel$|scale$": "weight",
-    r"(mean|var)$": r"running_\1",
-}
 
 
 def tiny_unimatch_settings():
@@ -116,41 +100,6 @@ def random_batch(settings, seed):
         mask = rng.integers(4 * CLASSES - 3, size=SHAPE) // 4
         batch["labeled"]["mask"] = np.where(valid, mask, IGNORE).astype(np.uint8)
     return batch
-
-
-def dinov2_state_dict(variables):
-    """The peers of DINOv2 and its heads keep carjax's names, but make queries, keys and values at once."""
-    tensors = {}
-    for path, array in (variables.params | variables.stats).items():
-        x = torch.tensor(np.asarray(array))
-        if re.search("(quadruple|double|split)/kernel", path):
-            x = x.permute(2, 3, 0, 1)
-        elif path.endswith("kernel"):
-            x = x.permute(3, 2, 0, 1) if x.ndim == 4 else x.T
-        name = re.sub("/(mean|var)$", r"/running_\1", re.sub("/(kernel|scale)$", "/weight", path))
-        tensors[name.replace("double", "twice").replace("/", ".")] = x
-    for name in [name for name in tensors if ".query." in name]:
-        parts = [tensors.pop(name.replace("query", part)) for part in ("query", "key", "value")]
-        tensors[name.replace("query", "qkv")] = torch.cat(parts)
-    return tensors
-
-
-def as_state_dict(variables, network):
-    if "backbone/class_token" in variables.params:
-        return dinov2_state_dict(variables)
-
-    def rename(path):
-        if path.startswith("segmenter/backbone/"):
-            return "backbone." + pytorch_name(path.removeprefix("segmenter/"))
-        for pattern, name in RENAMES.items():
-            path = re.sub(pattern, name, path)
-        return path
-
-    tensors = {
-        rename(f"{network}/{path}"): torch.tensor(np.asarray(x))
-        for path, x in (variables.params | variables.stats).items()
-    }
-    return {name: x.permute(3, 2, 0, 1) if x.ndim == 4 else x for name, x in tensors.items()}
 
 
 def new_peer(settings, *, tuned=False):

@@ -1,76 +1,100 @@
-"""The speed benchmark's options, batches and report. No side is started."""
+"""The speed benchmark's cases and figures, and that each peer does carjax's work. Nothing is timed."""
 
 import json
 from contextlib import closing
 
+import jax
+import numpy as np
+import PIL.Image
 import pytest
 
-from benchmarks import speed
-from benchmarks.workload import Workload
-from data_pipelines.errors import UserError
+import carjax
+from benchmarks.speed import __main__ as speed
+from benchmarks.speed import carjax_sides, command_sides, commands, loaders, operations, stand_ins, steps
+from benchmarks.speed.case import Request
+from carjax.inference.description import Description
+from carjax.networks.segmenter import Architecture
 
 
-def settings_for(arguments):
-    return speed.settings_for(speed.parse_arguments(arguments.split()))
+def settings_for(method, *, large=True, **changes):
+    return steps.settings_for(method, Request(large, frozenset(), None, None, changes))
 
 
 @pytest.mark.parametrize(
-    ("arguments", "expected"),
+    ("method", "backbone", "crop", "streams"),
     [
-        ("", ("card", "resnet101", (321, 321))),
-        ("--method tdc", ("tdc", "resnet18", (200, 240))),
-        ("--method unimatch", ("unimatch", "dinov2_small", (518, 518))),
-        ("--method tdc --backbone resnet50 --crop 48 64", ("tdc", "resnet50", (48, 64))),
+        ("card", "resnet101", (321, 321), {"labeled": (2,), "unlabeled": (2,)}),
+        ("tdc", "resnet18", (200, 240), {"labeled": (2,), "clips": (2, 5)}),
+        ("unimatch", "dinov2_small", (518, 518), {"labeled": (2,), "unlabeled": (2,)}),
+        ("card_tdc", "dinov2_small", (288, 288), {"labeled": (2,), "clips": (2, 2)}),
     ],
 )
-def test_the_defaults_are_those_of_the_method_s_config(arguments, expected):
-    settings = settings_for(arguments)
-    assert (settings.method, settings.model.backbone, settings.data.crop) == expected
-    assert settings.train.batch_size == 2
-    assert not settings.tdc.teacher
+def test_a_large_step_is_the_last_stage_of_its_config(method, backbone, crop, streams):
+    settings = settings_for(method)
+    assert (settings.method, settings.model.backbone, settings.data.crop) == (method, backbone, crop)
+    assert settings_for(method, large=False).data.crop < crop
+    with closing(steps.Workload(settings_for(method, **{"data.crop": (48, 64)})).batches()) as batches:
+        assert {name: crops["image"].shape[:-3] for name, crops in next(batches).items()} == streams
 
 
-@pytest.mark.parametrize("arguments", ["--backbone dinov2_small", "--method unimatch --backbone resnet18"])
-def test_a_backbone_of_the_other_family_is_refused(arguments):
-    with pytest.raises(UserError, match="--backbone"):
-        settings_for(arguments)
-
-
-@pytest.mark.parametrize(("seconds", "steps"), [(0.008, 125), (5.0, 3)])
-def test_a_turn_lasts_a_second_or_a_few_steps(seconds, steps):
-    assert speed._steps_per_turn(lambda *_: seconds) == steps
-
-
-@pytest.mark.parametrize("option", ["--paper", "--batch-size 1"])
-def test_options_that_tdc_cannot_have_are_refused(option, capsys):
+def test_groups_stand_for_their_cases_and_others_are_refused(capsys):
+    assert speed.parse(["operations", "tdc"])[0].cases == ["relation_loss", "vote", "prototype_loss", "tdc"]
     with pytest.raises(SystemExit):
-        settings_for(f"--method tdc {option}")
-    assert f"error: {option.split()[0]}" in capsys.readouterr().err
+        speed.parse(["tcd"])
+    assert "there is no case tcd" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize(
-    ("arguments", "expected"),
-    [
-        ("", {"labeled": (2,), "unlabeled": (2,)}),
-        ("--paper", {"unlabeled": (2,)}),
-        ("--method tdc", {"labeled": (2,), "clips": (2, 5)}),
-        ("--method card_tdc", {"labeled": (2,), "clips": (2, 2)}),
-        ("--method unimatch", {"labeled": (2,), "unlabeled": (2,)}),
-    ],
-)
-def test_batches_hold_the_streams_of_the_last_stage(arguments, expected):
-    with closing(Workload(settings_for(f"{arguments} --crop 48 64")).batches()) as batches:
-        assert {name: crops["image"].shape[:-3] for name, crops in next(batches).items()} == expected
+def test_ratios_and_shares():
+    sides = {"carjax": {"seconds": 2.0, "product_rate": 100.0}, "plain": {"seconds": 5.0, "operations": 50}}
+    found = {name: (side["ratio_to_carjax"], side["share"]) for name, side in speed.compared(sides).items()}
+    assert found == {"carjax": (1, 0.25), "plain": (2.5, 0.1)}
 
 
-def test_the_loss_s_share_is_of_the_median_step(monkeypatch, tmp_path, capsys):
-    side = {"gpu": None, "precision": "float32", "first_step_seconds": 9.0, "peak_bytes": 1}
-    side |= {
-        "step_seconds_by_round": [1.0, 2.0, 9.0],
-        "prototype_loss": {"seconds_by_round": [0.9, 0.1, 0.05]},
-    }
-    monkeypatch.setattr(speed, "measure", lambda *_: {"carjax": side})
-    speed.main(["--method", "tdc", "--sides", "carjax", "--out", str(tmp_path / "speed.json")])
-    loss = json.loads((tmp_path / "speed.json").read_text())["sides"]["carjax"]["prototype_loss"]
-    assert (loss["seconds"], loss["share_of_step"]) == pytest.approx((0.1, 0.05))
-    assert "0.1 s, or 5.00%" in capsys.readouterr().out
+def test_a_checkpoint_s_stall_is_spread_over_the_steps_between_two():
+    rows = [{"seconds": 2.0 * step, "waiting_seconds": x} for step, x in enumerate([9, 0.01, 5, 0.03])]
+    assert command_sides.waiting(rows, every=100)["waiting_share"] == pytest.approx((0.02 + 0.05) / 2)
+
+
+def test_a_case_runs_in_a_process_and_is_saved(tmp_path):
+    speed.main(["load_stills", "--sizes=small", "--sides=carjax", "--rounds=2", f"--out={tmp_path}"])
+    (side,) = json.loads((tmp_path / "load_stills-small.json").read_text())["sides"].values()
+    assert len(side["seconds_by_round"]) == 2
+
+
+@pytest.mark.parametrize("name", operations.SHAPES)
+def test_the_peer_computes_the_same_operation(name):
+    sides = pytest.importorskip("benchmarks.peers.sides")
+    cells = (2, 3, 40) if name == "prototype_loss" else (2, 40)
+    ours, theirs = carjax_sides.Operation(name, cells, "float32"), sides.Operation("plain", name, cells)
+    ours.call(), theirs.call()
+    np.testing.assert_allclose(jax.tree.leaves(ours.result)[0], theirs.result.detach().cpu(), atol=1e-4)
+
+
+@pytest.mark.parametrize("video", [False, True])
+def test_the_peer_loads_as_much(video, tmp_path):
+    peer = pytest.importorskip("benchmarks.peers.loader")
+    loading = loaders.Loading(stand_ins.write_pictures(tmp_path, [(40, 60)] * 2, masks=True), 2, 1, (32, 48))
+    if video:
+        loading = loaders.Loading(
+            stand_ins.write_video(tmp_path / "a.mp4", (40, 60), 9), 9, 1, (32, 48), 3, 5
+        )
+    with closing(loaders.Loader(loading)) as ours:
+        ours.call()
+    expected = ours.batch["image"][0] if video else [ours.batch[key][0] for key in ("image", "mask")]
+    assert [x.shape for x in peer.Crops(loading)[0]] == [x.shape for x in expected]
+
+
+@pytest.mark.parametrize(("runtime", "size"), [("plain", (48, 80)), ("onnxruntime", (48, 48))])
+def test_the_peer_predicts_the_same_masks(runtime, size, tmp_path):
+    pytest.importorskip("torch" if runtime == "plain" else runtime)
+    from benchmarks.peers import predict
+
+    classes, model = stand_ins.generated().classes, tmp_path / "model"
+    architecture = Architecture("dinov2_tiny", len(classes), "light", patch_size=6)
+    description = Description(architecture, classes, "folder", "full", "float32", window=48)
+    commands.write_for_all(description, model, size, {runtime})
+    images = stand_ins.write_pictures(tmp_path, [size])
+    predict.main([runtime, str(model), str(images), "--out", str(tmp_path / "out")])
+    expected = carjax.load(model).predict(images / "000000.jpg")
+    assert len(np.unique(expected)) > 1
+    assert np.mean(np.asarray(PIL.Image.open(tmp_path / "out/000000.png")) == expected) > 0.999

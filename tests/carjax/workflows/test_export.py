@@ -44,6 +44,7 @@ MODELS = {
     ),
     "dpt": (Architecture("dinov2_tiny", 3, "dpt", patch_size=8), {"resize": 0.5, "size": (46, 70)}),
     "light": (Architecture("dinov2_tiny", 3, "light", patch_size=3), {}),
+    "scales": (replace(RESNET, output_stride=8), {"scales": (0.75, 1.33), "window": 80}),
 }
 
 

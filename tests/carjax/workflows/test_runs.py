@@ -50,7 +50,7 @@ def results(run):
 
 
 def without_time(rows):
-    return [{name: value for name, value in row.items() if name != "seconds"} for row in rows]
+    return [{name: value for name, value in row.items() if not name.endswith("seconds")} for row in rows]
 
 
 def interrupt(run, after_step):

@@ -1,0 +1,1 @@
+"""The speed benchmark: each piece of work that users wait for, beside its peers."""

@@ -61,7 +61,7 @@ def crop_shapes(method: Method, stream: str) -> dict[str, jax.ShapeDtypeStruct]:
 
 def compile_here(settings: Settings, classes: int, mesh: Mesh, platform: str) -> Compiled:
     """Gives that platform's step to the compiler of the devices at hand."""
-    options = hardware.compiler_options(rematerialize=settings.train.rematerialize)
+    options = hardware.compiler_options()
     return lower(settings, classes, mesh, platform).compile(UNOPTIMIZED | options)
 
 

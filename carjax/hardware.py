@@ -23,12 +23,12 @@ def use_compilation_cache() -> None:
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
 
 
-def compiler_options(*, rematerialize: bool = False) -> dict[str, Any]:
+def compiler_options() -> dict[str, Any]:
     if jax.default_backend() == "gpu":
         # XLA would spend a long time trying kernels of its own for each product, and gain little.
         return {"xla_gpu_enable_triton_gemm": False}
-    if jax.default_backend() == "cpu" and rematerialize:
-        # Without its barriers, XLA would compute all activations again before the backward pass starts.
+    if jax.default_backend() == "cpu":
+        # Without its barriers, XLA would keep what the backward pass means to compute again.
         return {"xla_disable_hlo_passes": "cse_barrier_expander"}
     return {}
 

@@ -95,6 +95,8 @@ class Operation(_OnDevice):
         self._function = torch.compile(function) if self._compiled else function
 
     def call(self) -> None:
+        for leaf in self._leaves:
+            leaf.grad = None
         self.result = self._function()
         if self._leaves:
-            torch.autograd.grad(self.result, self._leaves)
+            self.result.backward()

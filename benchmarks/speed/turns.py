@@ -18,8 +18,8 @@ from carjax import terminal
 from carjax.allocator import huge_page_variables
 from data_pipelines.errors import UserError
 
-# A turn starts with an idle device and a full loader, which a long one averages out.
-_TURN_SECONDS = 1.0
+# A turn starts with an idle device, a full loader and cold memory, which a long one averages out.
+_TURN_SECONDS, _TURN_CALLS, _AMPLE_SECONDS = 1.0, 3, 6.0
 
 _side: Side
 
@@ -65,7 +65,10 @@ def _start(recipe: Recipe) -> float:
 
 def _warm_up() -> int:
     """Returns the calls in a turn."""
-    return math.ceil(_TURN_SECONDS / _seconds_per_call(1)) if _side.is_resident else 1
+    if not _side.is_resident:
+        return 1
+    call = _seconds_per_call(1)
+    return math.ceil(max(_TURN_SECONDS / call, min(_TURN_CALLS, _AMPLE_SECONDS / call)))
 
 
 def _seconds_per_call(calls: int) -> float:

@@ -27,6 +27,12 @@ class Size:
     """The blocks whose outputs are the levels, counted from 0. The last one ends the network."""
 
 
+@jax.checkpoint
+def _gelu(x: Array) -> Array:
+    """`jax.nn.gelu` takes `erfc`, which is slower, and keeps twice as much for its gradient."""
+    return x * (0.5 + 0.5 * jax.lax.erf(x * 0.5**0.5))
+
+
 class Block(nnx.Module):
     def __init__(self, width: int, *, rngs: nnx.Rngs):
         self.norm1, self.norm2 = LayerNorm(width), LayerNorm(width)
@@ -46,8 +52,7 @@ class Block(nnx.Module):
             for z in (self.query(y), keys, self.value(y))
         )
         x += self.layer_scale1[...] * self.output(attend_heads(*heads).reshape(x.shape))
-        y = self.fc1(self.norm2(x).astype(dtype))
-        y *= 0.5 + 0.5 * jax.lax.erf(y * 0.5**0.5)  # `jax.nn.gelu` takes `erfc`, which is slower.
+        y = _gelu(self.fc1(self.norm2(x).astype(dtype)))
         return x + self.layer_scale2[...] * self.fc2(y.astype(dtype))
 
 

@@ -11,7 +11,7 @@ from jaxtyping import Array
 
 from carjax.ops.convolution import convolve, convolve_transposed
 from carjax.ops.matmul import project
-from carjax.ops.normalization import batch_normalize, normalize
+from carjax.ops.normalization import batch_normalize, layer_normalize, normalize
 
 _HE_NORMAL = jax.nn.initializers.variance_scaling(2.0, "fan_out", "normal")
 _MOMENTUM = 0.1
@@ -76,8 +76,7 @@ class LayerNorm(nnx.Module):
         self.scale, self.bias = nnx.Param(jnp.ones(width)), nnx.Param(jnp.zeros(width))
 
     def __call__(self, x: Array) -> Array:
-        x -= x.mean(-1, keepdims=True)
-        return x * jax.lax.rsqrt(jnp.mean(x * x, -1, keepdims=True) + 1e-6) * self.scale[...] + self.bias[...]
+        return layer_normalize(x, self.scale[...], self.bias[...])
 
 
 class BatchNorm(nnx.Module):

@@ -1,5 +1,6 @@
 """Attention whose memory grows linearly with the number of pixels, forward and backward."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -8,6 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from carjax.ops.blocks import map_row_blocks, sum_row_blocks
+from carjax.ops.exponential import plain_exp, rough_exp
 from carjax.ops.matmul import matmul, product, transpose
 
 _CUDNN_WIDTHS = range(8, 129, 8)
@@ -31,8 +33,9 @@ def attend(
 
 
 def _attend_and_normalizers(
-    scale: float, block_rows: int | None, queries: Array, keys: Array, values: Array, key_bias: Array | None
+    exp: Callable[..., Array], scale: float, block_rows: int | None, *inputs: Any
 ) -> tuple[Array, tuple]:
+    queries, keys, values, key_bias = inputs
     columns = transpose(keys)
 
     def attend_rows(queries: Array) -> tuple[Array, Array, Array]:
@@ -40,7 +43,7 @@ def _attend_and_normalizers(
         if key_bias is not None:
             logits += key_bias[:, None]
         # Rounded before the sum, the weights leave one fused kernel, and are written only once.
-        weights = jnp.exp(logits - (top := logits.max(-1, keepdims=True))).astype(values.dtype)
+        weights = exp(logits - (top := logits.max(-1, keepdims=True)), values.dtype)
         total = weights.sum(-1, keepdims=True, dtype=jnp.float32)
         return matmul(weights, values) / total, top, total
 
@@ -50,7 +53,8 @@ def _attend_and_normalizers(
 
 @partial(jax.custom_vjp, nondiff_argnums=(0, 1))
 def _attend(scale: float, block_rows: int | None, *inputs: Any) -> Array:
-    return _attend_and_normalizers(scale, block_rows, *inputs)[0]
+    # With no normalisers to keep, XLA fuses its own exponential into the product, which is faster still.
+    return _attend_and_normalizers(plain_exp, scale, block_rows, *inputs)[0]
 
 
 def _attend_backward(scale: float, block_rows: int | None, kept: tuple, grad: Array) -> tuple:
@@ -63,7 +67,7 @@ def _attend_backward(scale: float, block_rows: int | None, kept: tuple, grad: Ar
     def of_keys(keys: Array, values: Array, is_key: Array, bias: Array | None = None) -> tuple[Array, tuple]:
         logits = scale * product(keys.astype(queries.dtype), query_columns) - offsets
         logits += jnp.where(is_key, 0 if bias is None else bias, -jnp.inf)[..., None]
-        weights = jnp.exp(logits).astype(values.dtype)
+        weights = rough_exp(logits, values.dtype)
         logit_grads = (weights * (product(values, grad_columns) - means)).astype(queries.dtype)
         own = product(logit_grads, queries), product(weights, grad), logit_grads.sum(-1, dtype=jnp.float32)
         return product(transpose(keys.astype(queries.dtype)), logit_grads), own
@@ -78,7 +82,7 @@ def _attend_backward(scale: float, block_rows: int | None, kept: tuple, grad: Ar
     )
 
 
-_attend.defvjp(_attend_and_normalizers, _attend_backward)
+_attend.defvjp(partial(_attend_and_normalizers, rough_exp), _attend_backward)
 
 
 def attend_heads(

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
@@ -115,12 +116,16 @@ def _unfold(taps: _Taps, x: Array, axes: tuple[int, ...]) -> Array:
         return x
     # Moved as integers, since XLA's CPU back end would widen bfloat16 to float32 and back.
     bits = lax.bitcast_convert_type(x, jnp.dtype(f"uint{8 * x.dtype.itemsize}"))
-    starts = range(0, taps.size * taps.dilation, taps.dilation)
-    for axis in reversed(axes):
-        padded = _shift(bits, axis, taps.padding, taps.padding)
-        seen = [lax.slice_in_dim(padded, start, start + x.shape[axis], taps.stride, axis) for start in starts]
-        bits = jnp.concatenate(seen, -1)
-    return lax.bitcast_convert_type(bits, x.dtype)
+    places = []
+    for axis in (1, 2):
+        own = taps if axis in axes else _Taps(1, 1, 1)
+        bits = _shift(bits, axis, own.padding, own.padding)
+        places.append(np.arange(0, x.shape[axis], own.stride)[:, None] + own.dilation * np.arange(own.size))
+    # XLA makes one pass of this, and four of slices and a concatenation.
+    seen = (
+        materialize(bits).at[:, places[0][:, None, :, None], places[1][:, None]].get(mode="promise_in_bounds")
+    )
+    return lax.collapse(materialize(lax.bitcast_convert_type(seen, x.dtype)), 3)
 
 
 def _fold(taps: _Taps, x: Array, axes: tuple[int, ...], shape: tuple[int, ...]) -> Array:
@@ -177,8 +182,10 @@ def _as_products(taps: _Taps, x: Array, kernel: Array) -> Array:
 def _as_products_backward(taps: _Taps, x: Array, kernel: Array, grad: Array) -> tuple[Array, Array]:
     unfolded, folded = _split_axes(taps, kernel)
     arranged, arrange_back = jax.vjp(lambda kernel: _arrange(kernel, unfolded, folded), kernel)
+    # Tied to the gradient, the patches are made again, and not kept from the forward pass.
+    x, grad = lax.optimization_barrier((x, grad.astype(x.dtype)))
     patches = _unfold(taps, x, unfolded)
-    grad = _rows(_unfold(taps, grad.astype(x.dtype), folded))
+    grad = _rows(_unfold(taps, grad, folded))
     grad_patches = product(grad, transpose(_as_matrix(arranged, x.dtype))).reshape(patches.shape)
     grad_arranged = product_over_rows(_rows(patches), grad).reshape(arranged.shape).astype(kernel.dtype)
     return _fold(taps, grad_patches, unfolded, x.shape).astype(x.dtype), arrange_back(grad_arranged)[0]

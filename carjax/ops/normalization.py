@@ -1,4 +1,4 @@
-"""Batch normalisation and unit vectors."""
+"""Batch and layer normalisation, and unit vectors."""
 
 import jax
 import jax.numpy as jnp
@@ -50,6 +50,14 @@ def _backward(operands: tuple[Array, ...], grad: Array) -> tuple[Array | None, .
 
 
 _normalize_by_own.defvjp(lambda *operands: (normalize(*operands), operands), _backward)
+
+
+@jax.jit
+@jax.checkpoint
+def layer_normalize(x: Float[Array, "... c"], scale: Channels, bias: Channels) -> Array:
+    """The gradient keeps only `x`, where it would otherwise keep four arrays of that size."""
+    x -= x.mean(-1, keepdims=True)
+    return x * lax.rsqrt(jnp.mean(x * x, -1, keepdims=True) + 1e-6) * scale + bias
 
 
 def unit_vectors(x: Float[Array, "... d"]) -> Float[Array, "... d"]:

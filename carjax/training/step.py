@@ -134,7 +134,7 @@ class Trainer:
             in_shardings=(layout, self.divided),
             out_shardings=(layout, self.replicated),
             donate_argnums=0,
-            compiler_options=hardware.compiler_options(rematerialize=self.settings.train.rematerialize),
+            compiler_options=hardware.compiler_options(),
         )
 
     def labeler(self, stage: Stage) -> Callable[[TrainState, Crops | Example], dict[str, Array]] | None:

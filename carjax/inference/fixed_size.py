@@ -40,7 +40,7 @@ def predictor(model: Model, size: tuple[int, int]) -> Callable[[UInt8[Array, "b 
                 (1, 2), (height, width), model._padded_size(_blank((height, width))), strict=True
             ):
                 x = _take(x, np.pad(np.arange(old), (0, new - old), mode="symmetric"), axis)
-            planes = jax.nn.softmax(jnp.moveaxis(network(x)[:, :height, :width], -1, 1), 1)
+            planes = jax.nn.softmax(jnp.moveaxis(_cut(network(x), np.s_[0:height, 0:width]), -1, 1), 1)
             planes = _resized(planes, (2, 3), view.size, interpolation((height, width), view.size))
             margins = [
                 (span.start, length - span.stop) for span, length in zip(view.window, small, strict=True)
@@ -60,9 +60,16 @@ def _blank(size: tuple[int, ...]) -> np.ndarray:
     return np.broadcast_to(np.uint8(0), (*size, 3))
 
 
+def _cut(x: Array, window: tuple[slice, ...]) -> Array:
+    """With a symbolic batch size, indexing would make a gather."""
+    for axis, span in enumerate(window, 1):
+        x = jax.lax.slice_in_dim(x, span.start, span.stop, axis=axis)
+    return x
+
+
 def _seen(images: Array, view: View, small: tuple[int, ...]) -> Float[Array, "b h w 3"]:
     """The pixels under a view of the shrunk picture, rounded as OpenCV rounds them."""
-    x, size = images[:, *view.source(images.shape[1:3], small)].astype(jnp.float32), view.scaled_size
+    x, size = _cut(images, view.source(images.shape[1:3], small)).astype(jnp.float32), view.scaled_size
     resized = _resized(x, (1, 2), size, interpolation(x.shape[1:3], size))
     is_halved = x.shape[1:3] == (2 * size[0], 2 * size[1])
     return jnp.floor(resized + 0.5) if is_halved else jnp.round(resized)

@@ -219,7 +219,10 @@ def refuse_above(limit: int, image: Image) -> None:
 def _resized(x: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
     if x.shape[:2] == size:
         return x
-    return cv2.resize(x, size[::-1], interpolation=interpolation(x.shape[:2], size))
+    if (way := interpolation(x.shape[:2], size)) == cv2.INTER_LINEAR and x.dtype == np.uint8:
+        # OpenCV would enlarge bytes in fixed point, whose rounding an export cannot follow.
+        return cv2.convertScaleAbs(_resized(x.astype(np.float32), size))
+    return cv2.resize(x, size[::-1], interpolation=way)
 
 
 def interpolation(old: Sequence[int], new: Sequence[int]) -> int:

@@ -140,7 +140,7 @@ class _Graph:
             case "unstack":
                 places = (self.constant(np.int64(place)) for place in range(x.shape[params["axis"]]))
                 return [self.node("Gather", x.name, place, axis=params["axis"]) for place in places]
-            case "gather":  # As `jnp.take` makes it.
+            case "gather" if len(params["dimension_numbers"].collapsed_slice_dims) == 1:  # From `jnp.take`.
                 [axis] = params["dimension_numbers"].start_index_map
                 indices = self._reshape(inputs[1], inputs[1].shape[:-1])
                 return self.node("Gather", x.name, indices.name, axis=axis)

@@ -46,6 +46,11 @@ _UNCACHED = {"cache.enabled": False}
 _PLAIN_VOTE = {"card.keep_borders": False}
 _METHODS = {"labels_only": Row(_LABELS_ONLY), "unimatch": Row({"method": "unimatch"}), "card_tdc": Row({})}
 _FROZEN_METHODS = _METHODS | {"unimatch": Row({"method": "unimatch", "train.supervised_steps": 400})}
+_COMPARED = {
+    "labels_only": Row(_LABELS_ONLY),
+    "ifr": Row({"method": "ifr", "ifr.ramp_steps": 200}),
+    **{method: Row({"method": method}) for method in ("cps", "cct", "cac", "card", "tdc", "unimatch")},
+}
 UNFROZEN = _UNCACHED | {
     "model.frozen": False,
     "fine_tune.steps": 0,
@@ -104,15 +109,16 @@ TABLES = {
         "TDC, CARD and the methods that they are compared with, on CamVid with PSPNet-18",
         "tdc_camvid_small.py",
         ("ifr",),
-        {
-            "labels_only": Row(_LABELS_ONLY),
-            "ifr": Row({"method": "ifr", "ifr.ramp_steps": 200}),
-            **{
-                method: Row({"method": method}) for method in ("cps", "cct", "cac", "card", "tdc", "unimatch")
-            },
-        },
-        scores=("miou", "step_milliseconds", "peak_megabytes"),
+        _COMPARED,
         shared={"train.steps": 2000},
+    ),
+    "method_costs": Table(
+        "Their step time and peak memory, from runs short enough to have a core to themselves",
+        "tdc_camvid_small.py",
+        ("ifr",),
+        _COMPARED,
+        scores=("step_milliseconds", "peak_megabytes"),
+        shared={"train.steps": 30, "train.supervised_steps": 0, "train.log_every": 5, "eval.limit": 1},
     ),
     "quick": Table(
         "The preset quick on IFR's five CamVid splits",

@@ -31,6 +31,7 @@ from data_pipelines.errors import DamagedShards, UserError
 from data_pipelines.histories import History
 
 T = TypeVar("T")
+Item = TypeVar("Item")
 
 _CACHE_BYTES = 256 * 2**20  # For each stream. It holds CamVid, or 120 labelled Cityscapes frames.
 _MAX_THREADS = 8
@@ -66,7 +67,11 @@ def train_batches(
 
 def read_records(records: Sequence[Record]) -> Generator[tuple[Record, Image, Mask | None], None, None]:
     """Each record with its whole picture and mask, in order."""
-    return prefetch(grain.MapDataset.source(records).map(lambda record: (record, *record.read())))
+    return read_ahead(lambda record: (record, *record.read()), records)
+
+
+def read_ahead(read: Callable[[Item], T], items: Sequence[Item]) -> Generator[T, None, None]:
+    return prefetch(grain.MapDataset.source(items).map(read))
 
 
 def fixed_batches(

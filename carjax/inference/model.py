@@ -30,6 +30,7 @@ from data_pipelines.images import MAX_PIXELS, read_image
 from data_pipelines.videos import frames_of, in_frame_order
 
 Tag = TypeVar("Tag")
+Result = TypeVar("Result")
 Picture = Image | str | os.PathLike[str]
 Video = Iterable[Picture] | str | os.PathLike[str]
 Scales = Iterable[float] | None
@@ -101,9 +102,14 @@ class Model:
         self, tagged: Iterable[tuple[Tag, Picture]], averaging: Averaging
     ) -> Iterator[tuple[Tag, Prediction]]:
         """Predicts one picture on each device. Pictures wait for others of their size, hence the tags."""
+        return _one_ahead(self._started(tagged, averaging))
+
+    def _started(
+        self, tagged: Iterable[tuple[Tag, Picture]], averaging: Averaging
+    ) -> Iterator[Iterable[tuple[Tag, Prediction]]]:
         waiting: dict[tuple[int, ...], list[tuple[Tag, Image]]] = defaultdict(list)
 
-        def finished(group: list[tuple[Tag, Image]]) -> Iterator[tuple[Tag, Prediction]]:
+        def started(group: list[tuple[Tag, Image]]) -> Iterator[tuple[Tag, Prediction]]:
             tags, images = zip(*group, strict=True)
             return zip(tags, starmap(Prediction, self._run(images, as_masks=True)), strict=True)
 
@@ -111,13 +117,13 @@ class Model:
             image = self.as_image(picture)
             size, small = image.shape[:2], self._small_size(image)
             if averaging != PLAIN or small != size or len(views(size, self.description.window)) > 1:
-                yield tag, from_pieces(self._pieces(image, averaging), small, size)
+                yield [(tag, from_pieces(self._pieces(image, averaging), small, size))]
+                yield []  # It may be huge, so it is handed over before the next is read.
                 continue
             waiting[padded := self._padded_size(image)].append((tag, image))
             if len(waiting[padded]) == jax.local_device_count():
-                yield from finished(waiting.pop(padded))
-        for group in waiting.values():
-            yield from finished(group)
+                yield started(waiting.pop(padded))
+        yield from map(started, waiting.values())
 
     def as_image(self, picture: Picture) -> Image:
         """Reads a file as training did, and refuses what cannot be predicted."""
@@ -142,26 +148,28 @@ class Model:
             part = _resized(image[view.source(image.shape[:2], small)], view.scaled_size)
             return part[:, ::-1] if view.flip else part
 
-        def predict(wanted: Sequence[View]) -> Iterator[Planes]:
+        def started(wanted: Sequence[View]) -> Iterator[Iterator[Planes]]:
             for _, alike in groupby(wanted, lambda view: view.scale):
                 while group := list(islice(alike, jax.local_device_count())):
-                    results = self._run([seen(view) for view in group], as_masks=False)
-                    for view, planes in zip(group, results, strict=True):
-                        planes = planes[..., ::-1] if view.flip else planes
-                        yield (
-                            planes if view.scale == 1 else np.stack([_resized(x, view.size) for x in planes])
-                        )
+                    yield self._run([seen(view) for view in group], as_masks=False)
+
+        def predict(wanted: Sequence[View]) -> Iterator[Planes]:
+            for view, planes in zip(wanted, _one_ahead(started(wanted)), strict=True):
+                planes = planes[..., ::-1] if view.flip else planes
+                yield planes if view.scale == 1 else np.stack([_resized(x, view.size) for x in planes])
 
         return averaged(predict, views(small, self.description.window, averaging), len(self.classes))
 
     def _run(self, images: Sequence[Image], *, as_masks: bool) -> Iterator[np.ndarray]:
-        """Mask and confidence, or else planes of probabilities, for up to one picture a device."""
+        """Mask and confidence, or else planes of probabilities, for up to one picture a device.
+
+        The devices start at once, and only reading the results waits for them.
+        """
         batch = np.zeros((jax.local_device_count(), *self._padded_size(images[0]), 3), np.uint8)
         batch[: len(images)] = [self._padded(image) for image in images]
         placed = jax.device_put(batch, self._divided)
-        results = np.asarray(_jitted_predict(self.description, as_masks)(self.variables, placed))
-        for image, result in zip(images, results, strict=False):
-            yield result[..., : image.shape[0], : image.shape[1]].copy()
+        results = _jitted_predict(self.description, as_masks)(self.variables, placed)
+        return (np.asarray(results)[i, :, : len(x), : x.shape[1]].copy() for i, x in enumerate(images))
 
     def _padded(self, image: Image) -> Image:
         """Mirrored below and to the right, so that the edge of the picture has a natural surrounding."""
@@ -196,6 +204,15 @@ def _jitted_predict(description: Description, as_masks: bool) -> Callable[[Varia
         return from_logits(logits) if as_masks else jnp.moveaxis(softmax(logits), -1, 1)
 
     return jax.jit(predict, in_shardings=hardware.shardings(jax.local_devices()))
+
+
+def _one_ahead(batches: Iterable[Iterable[Result]]) -> Iterator[Result]:
+    """Starts the next batch before it waits for one, so that the host and the devices work side by side."""
+    earlier: Iterable[Result] = ()
+    for batch in batches:
+        yield from earlier
+        earlier = batch
+    yield from earlier
 
 
 def frames_in(video: Video) -> Iterable[Picture]:

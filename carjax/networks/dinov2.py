@@ -10,6 +10,7 @@ from jaxtyping import Array, Float
 
 from carjax.networks.layers import LayerNorm, Linear
 from carjax.networks.rematerialization import recomputable
+from carjax.networks.tracing import traced_once
 from carjax.ops.attention import attend_heads
 from carjax.ops.grid import Grid
 
@@ -40,8 +41,9 @@ class Block(nnx.Module):
         self.fc1, self.fc2 = Linear(width, 4 * width, rngs=rngs), Linear(4 * width, width, rngs=rngs)
         self.layer_scale1, self.layer_scale2 = nnx.Param(jnp.ones(width)), nnx.Param(jnp.ones(width))
 
+    @traced_once
     @recomputable
-    def __call__(self, x: Float[Array, "b n d"], dtype: DTypeLike) -> Float[Array, "b n d"]:
+    def __call__(self, x: Float[Array, "b n d"], *, dtype: DTypeLike) -> Float[Array, "b n d"]:
         """The residual stream `x` stays in float32, and products run in `dtype`."""
         y = self.norm1(x).astype(dtype)
         keys = self.key(y)
@@ -86,7 +88,7 @@ class DINOv2(nnx.Module):
         first = jnp.repeat(self.class_token[...] + self.positions[:, :1], batch, axis=0)
         x, levels = jnp.concatenate([first, tokens], 1), []
         for index, block in enumerate(self.blocks):
-            x = block(x, dtype)
+            x = block(x, dtype=dtype)
             if index in self.taps:
                 levels.append(self.norm(x[:, 1:]).astype(dtype).reshape(batch, rows, columns, -1))
         return tuple(levels)

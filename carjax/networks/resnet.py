@@ -9,6 +9,7 @@ from jaxtyping import Array, Float
 
 from carjax.networks.layers import ConvNorm
 from carjax.networks.rematerialization import recomputable
+from carjax.networks.tracing import traced_once
 from carjax.ops.grid import Grid
 from carjax.ops.pooling import max_pool
 
@@ -26,6 +27,7 @@ class Block(nnx.Module):
     def __init__(self, convs: list[ConvNorm], projection: ConvNorm | None):
         self.convs, self.projection = nnx.List(convs), nnx.data(projection)
 
+    @traced_once
     @recomputable
     def __call__(self, x: Array, *, train: bool) -> Array:
         shortcut = x if self.projection is None else self.projection(x, train=train, relu=False)

@@ -8,8 +8,6 @@ from functools import partial
 from itertools import count, groupby
 from pathlib import Path
 
-import grain
-
 from carjax import terminal
 from carjax.inference.model import Model
 from carjax.inference.prediction import Prediction
@@ -19,7 +17,6 @@ from carjax.workflows.prediction_inputs import Footage, Source
 from data_pipelines.dataset import Image
 from data_pipelines.errors import UserError
 from data_pipelines.images import pixel_count
-from data_pipelines.loader import prefetch
 from data_pipelines.videos import Video, writing_mp4
 
 _FOLDER_FRAME_RATE = 25
@@ -105,10 +102,11 @@ class Streams(ExitStack):
             except UserError as error:
                 return error
 
-        reads_ahead = len(sources) > 1 and not _is_huge(sources[0])
-        images: Iterable[Image | UserError] = (
-            prefetch(grain.MapDataset.source(sources).map(read)) if reads_ahead else map(read, sources)
-        )
+        images: Iterable[Image | UserError] = map(read, sources)
+        if len(sources) > 1 and not _is_huge(sources[0]):
+            from data_pipelines.loader import read_ahead  # One picture need not wait for Grain to load.
+
+            images = read_ahead(read, sources)
         for source, image in zip(sources, images, strict=True):
             if isinstance(image, UserError):
                 self._fail(source.path, image)

@@ -6,8 +6,6 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-import scipy.io
-
 from data_pipelines import files
 from data_pipelines.dataset import IGNORE, Classes, Color, Dataset, Mask, Record
 from data_pipelines.errors import UserError
@@ -98,6 +96,8 @@ def _sbd_masks(voc: Path, root: Path) -> _MaskReaders:
 
 
 def _read_mat(path: Path) -> Mask:
+    import scipy.io  # Only now, since every command would wait for it.
+
     try:
         values = scipy.io.loadmat(path, variable_names=["GTcls"])["GTcls"]["Segmentation"][0, 0]
     except (OSError, LookupError, TypeError, ValueError, zlib.error, scipy.io.matlab.MatReadError) as error:

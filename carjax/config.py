@@ -38,7 +38,7 @@ SIZE = Rule("(height, width), 16 or more", lambda value: _is_pair(value, int) an
 RANGE = Rule("(low, high), above 0", lambda value: _is_pair(value, (int, float)) and value[0] <= value[1])
 SCALES = Rule(
     "one or more numbers from 0.25 to 2",
-    lambda value: bool(value) and all(isinstance(x, Real) and 0.25 <= x <= 2 for x in value),
+    lambda value: bool(value) and all(isinstance(x, Real) and 0.25 <= float(x) <= 2 for x in value),
 )
 OPTIMIZER = one_of("adamw", "sgd")
 SCHEDULE = one_of("poly", "slow_start", "halfway")
@@ -94,9 +94,6 @@ class ModelSettings:
         14, "Pixels along a DINOv2 patch. Below its own 14, it sees a magnified picture.", between(2, 32)
     )
     frozen: bool = setting(False, "Whether the backbone keeps its first weights and statistics.")
-    dropout: float = setting(
-        0.0, "The share of the levels' channels that the head lacks in training.", between(0, 0.9)
-    )
     window: int = setting(
         0,
         "Larger pictures are predicted in windows of this side. 0 is 64 patches, or none for a ResNet.",

@@ -28,9 +28,9 @@ class Crops(Dataset):
     def __getitem__(self, index: int) -> list[np.ndarray]:
         loading = self._loading
         if not loading.frames:
-            path = self._paths[index % loading.count]
+            path = self._paths[index % loading.length]
             return self._cropped([PIL.Image.open(path), PIL.Image.open(mask_beside(path))])
-        first = random.randrange(loading.count - loading.span + 1)
+        first = random.randrange(loading.length - loading.span + 1)
         numbers = sorted(random.sample(range(first, first + loading.span), loading.frames))
         if not self._paths:
             return self._cropped(list(self._decoded(numbers)))
@@ -40,7 +40,7 @@ class Crops(Dataset):
         with av.open(str(self._loading.pictures)) as container:
             container.seek(numbers[0] * av.time_base // FRAME_RATE)
             for frame in container.decode(video=0):
-                if (number := round(frame.time * FRAME_RATE)) in numbers:
+                if (number := round((frame.time or 0) * FRAME_RATE)) in numbers:
                     yield frame.to_image()
                 if number == numbers[-1]:
                     return

@@ -83,7 +83,7 @@ class Operation(_OnDevice):
             function = partial(ops.vote, attend, features, *voters, **operations.VOTE)
         elif operation == "relation_loss":
             self._leaves = [features.requires_grad_()]
-            function = partial(ops.relation_loss, features, x["labels"], **operations.RELATION)  # type: ignore[arg-type]
+            function = partial(ops.relation_loss, features, x["labels"], **operations.RELATION)
         else:
             loss = Prototypes(*x["prototypes"].shape, operations.PROTOTYPE_SCALE, (-1, 1)).to(self._device)  # type: ignore[call-arg]
             loss.vectors.data, maps = (

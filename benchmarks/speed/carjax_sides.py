@@ -71,7 +71,7 @@ class Operation(_OnDevice):
         )
         forms: dict[str, tuple[Callable[..., Any], list[Array]]] = {
             "relation_loss": (
-                jax.value_and_grad(partial(relation_loss, **operations.RELATION)),  # type: ignore[arg-type]
+                jax.value_and_grad(partial(relation_loss, **operations.RELATION)),
                 [features, x["labels"]],
             ),
             "vote": (

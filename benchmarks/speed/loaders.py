@@ -23,7 +23,7 @@ SCALES = (0.75, 1.5)
 class Loading(NamedTuple):
     pictures: Path
     """A folder of them, or a video file."""
-    count: int
+    length: int
     """How many pictures or frames it holds."""
     batch: int
     crop: Size
@@ -81,7 +81,7 @@ def mask_beside(picture: Path) -> Path:
 
 
 def _sources(loading: Loading) -> list[Source]:
-    paths, count = sorted(loading.pictures.glob("*")), loading.count
+    paths, count = sorted(loading.pictures.glob("*")), loading.length
     if not loading.frames:
         encoding = Encoding({number: number for number in range(IGNORE + 1)}, {})
         pairs = [(partial(read_image, x), partial(read_mask, mask_beside(x), encoding)) for x in paths]

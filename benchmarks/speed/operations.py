@@ -1,12 +1,14 @@
 """The papers' own operations alone, on random arrays. The two losses include their gradients."""
 
+from typing import Any
+
 import numpy as np
 
 from benchmarks.speed.case import Case, Request, beside_pytorch
 
 CLASSES, CHANNELS = 19, 128
-RELATION = {"classes": CLASSES, "scale": 10.0, "margin": 0.5}
-VOTE = {"temperature": 0.1, "balance": 1.0}
+RELATION: dict[str, Any] = {"classes": CLASSES, "scale": 10.0, "margin": 0.5}
+VOTE: dict[str, Any] = {"temperature": 0.1, "balance": 1.0}
 PROTOTYPE_SCALE = 10.0
 
 # The batch, for clips their frames, and the feature map: small, then large.

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property, partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -78,7 +79,7 @@ class Loop:
         batches = self.feed.batches(stage, steps.start - 1)
         with closing(batches), terminal.progress_bar() as bar, Stopping() as stopping:
             task = bar.add_task(stage.name, total=self.trainer.method.steps, completed=steps.start - 1)
-            metrics, waited, asked = dict[str, jax.Array](), 0.0, clock()
+            metrics, waited, asked = dict[str, Any](), 0.0, clock()
             for step, batch in zip(steps, batches, strict=False):
                 if metrics and metrics["loss"].is_ready():  # Otherwise the devices had work to do.
                     waited += clock() - asked

@@ -54,7 +54,7 @@ def test_bfloat16_keeps_weights_and_logits_in_float32():
 )
 def test_the_backbone_sees_the_colours_that_its_weights_expect(preprocessing, expected):
     segmenter = blueprint(preprocessing=PREPROCESSING[preprocessing]).abstract
-    segmenter.backbone = lambda x, train: (x,)
+    segmenter.backbone = lambda x, dtype, train: (x,)
     segmenter.head = lambda levels, images, **_: (*levels, *levels)
     output = jax.jit(lambda x: segmenter(x, train=False))(np.uint8([[[[255, 0, 51]]]]))
     plain.assert_close(np.ravel(output.features), expected)

@@ -22,6 +22,8 @@ class Recipe(NamedTuple):
     side: str
     """`module:Class`. Only the side's own process imports it, so carjax's memory never includes PyTorch."""
     arguments: tuple
+    first_is_typical: bool = False
+    """A command that caches nothing: its first call counts as a round."""
 
 
 class Case(NamedTuple):

@@ -24,7 +24,9 @@ class Command(Side):
         self._words, self._scratch, self._calls = words, tempfile.TemporaryDirectory(), count()
 
     def call(self) -> None:
-        subprocess.run(self._command(), cwd=ROOT, check=True, stdout=subprocess.DEVNULL)
+        done = subprocess.run(self._command(), cwd=ROOT, capture_output=True, text=True)
+        if done.returncode:
+            raise RuntimeError(f"{done.args} failed.\n{done.stderr}")
 
     def close(self) -> None:
         self._scratch.cleanup()

@@ -18,9 +18,9 @@ from carjax.inference.model_files import write_model
 from carjax.networks.dinov2 import WINDOW_PATCHES
 from carjax.networks.segmenter import Architecture
 from carjax.networks.weight_import import pytorch_name
+from carjax.workflows.presets import PRESETS, patch_size_for
 
 _COMMAND = "benchmarks.speed.command_sides:Command"
-_PATCH = 10
 _TYPICAL = (400, 400)
 
 
@@ -29,19 +29,19 @@ def one_picture(request: Request) -> Case:
 
 
 def many_pictures(request: Request) -> Case:
-    sizes = stand_ins.mixed_sizes(1000 if request.is_large else 40)
+    sizes = stand_ins.mixed_sizes(1000 if request.is_large else 20)
     return _pictures(request, sizes, transformer=not request.is_large)
 
 
 def huge_picture(request: Request) -> Case:
     return _pictures(
-        request, [(6000, 8000) if request.is_large else (1200, 1600)], transformer=not request.is_large
+        request, [(4000, 6000) if request.is_large else (1080, 1920)], transformer=not request.is_large
     )
 
 
 def video(request: Request) -> Case:
     """The peers cannot steady their masks, so carjax does not either."""
-    size, frames = ((480, 854), 100) if request.is_large else ((270, 480), 150)
+    size, frames = ((480, 854), 40) if request.is_large else ((270, 480), 100)
     path = stand_ins.write_video(request.scratch / "video.mp4", size, frames)
     words = [str(path), "--out", "{out}"]
     network, recipes = _recipes(request, size, request.is_large, ("predict", *words, "--no-steady"), words)
@@ -49,7 +49,7 @@ def video(request: Request) -> Case:
 
 
 def evaluation(request: Request) -> Case:
-    data, count = request.scratch / "data", 100
+    data, count = request.scratch / "data", 30 if request.is_large else 100
     images = stand_ins.write_pictures(data / "val", [_TYPICAL] * count, masks=True)
     theirs = [str(images), "--masks", str(data / "val" / "masks")]
     network, recipes = _recipes(request, _TYPICAL, request.is_large, ("evaluate", str(data)), theirs)
@@ -71,14 +71,16 @@ def _recipes(
     classes = stand_ins.generated().classes
     architecture, window = Architecture("resnet18", len(classes), output_stride=16), None
     if transformer:
-        architecture = Architecture("dinov2_small", len(classes), "light", patch_size=_PATCH)
-        window = WINDOW_PATCHES * _PATCH
+        patch = patch_size_for(PRESETS["quick"], size)
+        architecture = Architecture("dinov2_small", len(classes), "light", patch_size=patch)
+        window = WINDOW_PATCHES * patch
     description = Description(architecture, classes, "folder", "full", "auto", window=window)
     write_for_all(description, folder := request.scratch / "model", size, request.sides)
     peer = "benchmarks.peers.predict"
     recipes = {"carjax": Recipe(_COMMAND, ("carjax", ours[0], str(folder), *ours[1:]))}
     recipes |= {
-        x: Recipe(_COMMAND, (peer, x, str(folder), *theirs)) for x in ("plain", "tuned", "onnxruntime")
+        x: Recipe(_COMMAND, (peer, x, str(folder), *theirs), first_is_typical=True)
+        for x in ("plain", "tuned", "onnxruntime")
     }
     return architecture.backbone, recipes
 

@@ -1,6 +1,5 @@
 """Train steps, with random weights, on batches from the real loader."""
 
-import math
 from collections.abc import Callable, Generator
 from typing import Any
 
@@ -11,7 +10,7 @@ from benchmarks.tables import UNFROZEN
 from carjax.config import Settings, with_changes
 from carjax.methods import METHODS
 from carjax.training.feed import Feed
-from carjax.workflows.presets import FINE_TUNE_CROP, PRESETS, preset_config
+from carjax.workflows.presets import FINE_TUNE_CROP, PRESETS, patch_size_for, preset_config
 from data_pipelines.sources import open_dataset
 from data_pipelines.splits import partition
 from experiments import card_voc, tdc_camvid, unimatch_voc
@@ -19,7 +18,7 @@ from experiments import card_voc, tdc_camvid, unimatch_voc
 
 def _best_preset() -> ConfigDict:
     """Its fine-tuning step on CamVid, with clips. The generated scenes are too small to fit it to."""
-    patch = round(math.sqrt(360 * 480 / PRESETS["best"].patches))
+    patch = patch_size_for(PRESETS["best"], (360, 480))
     changes = {"data.name": "camvid", "data.crop": (patch * FINE_TUNE_CROP,) * 2, "model.patch_size": patch}
     return preset_config("best", "data", changes | UNFROZEN | {"data.clip_frames": 2})
 

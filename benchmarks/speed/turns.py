@@ -32,10 +32,12 @@ def measure(recipes: Mapping[str, Recipe], rounds: int) -> dict[str, dict[str, A
             terminal.say(f"Starting {name}.")
             remotes[name] = remote = processes.enter_context(_spawned(name))
             first, calls = remote(_start, recipe), remote(_warm_up)
-            sides[name] = {"first_seconds": first, "calls_per_round": calls, "seconds_by_round": []}
-        for _ in range(rounds):
+            done = [first] if recipe.first_is_typical else []
+            sides[name] = {"first_seconds": first, "calls_per_round": calls, "seconds_by_round": done}
+        for turn in range(rounds):
             for name, side in sides.items():
-                side["seconds_by_round"].append(remotes[name](_seconds_per_call, side["calls_per_round"]))
+                if len(times := side["seconds_by_round"]) == turn:
+                    times.append(remotes[name](_seconds_per_call, side["calls_per_round"]))
         for name, side in sides.items():
             side |= remotes[name](_last_facts) | {"seconds": statistics.median(side["seconds_by_round"])}
     if len({bool(side["gpu"]) for side in sides.values() if "gpu" in side}) > 1:

@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 
@@ -68,6 +68,10 @@ class Job(AbstractContextManager):
 
     def _outputs(self) -> str:
         return "\n".join(f"Host {host}:\n{self.output(host)}" for host in range(len(self.processes)))
+
+
+def as_flags(changes: Mapping[str, object]) -> list[str]:
+    return [f"--config.{name}={value}" for name, value in changes.items()]
 
 
 def completed(command: Sequence[str], run: Path, hosts: int = 1, devices: int = 1) -> dict:

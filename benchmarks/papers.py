@@ -11,6 +11,7 @@ import statistics
 from pathlib import Path
 
 from benchmarks import options, runs
+from benchmarks.jobs import as_flags
 from benchmarks.paper_tables import PAPER_TABLES, Cell, PaperTable, name_of
 from data_pipelines.errors import UserError
 
@@ -49,9 +50,9 @@ def main(arguments: list[str] | None = None) -> None:
     wanted = {name: run for table in tables.values() for name, run in table.runs.items()}
     runs.make_missing(wanted, args, "papers")
     for name, run in wanted.items() if args.list else ():
-        flags = "".join(f" --config.{key}={value}" for key, value in run.changes.items())
+        flags = " ".join([f"--config=experiments/{run.config}", *as_flags(run.changes)])
         state = "done" if (results / f"{name}.json").exists() else "not run"
-        print(f"{name} ({state}): --config=experiments/{run.config}{flags}, fold {run.fold}")
+        print(f"{name} ({state}): {flags}, fold {run.fold}")
     for name, table in () if args.list else tables.items():
         print(f"{name}: {table.about}\n\n{markdown(table, results)}\n")
 

@@ -24,7 +24,7 @@ import psutil
 import safetensors.numpy
 
 import carjax
-from benchmarks.jobs import Job, completed
+from benchmarks.jobs import Job, as_flags, completed
 from benchmarks.reporting import describe_machine
 from benchmarks.runs import RESULTS, keep
 from carjax.hosts import PATIENCE_SECONDS
@@ -62,12 +62,8 @@ _LAYOUTS = {"four devices": (1, 4), "two hosts": (2, 2)}
 _ROUNDING = 1e-4
 
 
-def _flags(changes: dict[str, Any]) -> list[str]:
-    return [f"--config.{name}={value}" for name, value in changes.items()]
-
-
 def _command(changes: dict[str, Any]) -> list[str]:
-    return ["experiments.main", "--config=experiments/demo.py", *_flags(_SETTINGS | changes)]
+    return ["experiments.main", "--config=experiments/demo.py", *as_flags(_SETTINGS | changes)]
 
 
 def _compared(run: Path, reference: Path) -> Findings:
@@ -116,7 +112,7 @@ def preset(folder: Path) -> Findings:
                 PIL.Image.fromarray(pixels).save(path)
     small = {"model.backbone": "dinov2_tiny", "model.patch_size": 16, "card.width": 8, "train.log_every": 1}
     small |= {"cache.labeled_views": 8, "cache.unlabeled_views": 6, "train.precision": "float32"}
-    command = ["carjax", "train", str(folder / "data"), *_flags(small | _COMPARABLE)]
+    command = ["carjax", "train", str(folder / "data"), *as_flags(small | _COMPARABLE)]
     one, two = (completed(command, folder / str(hosts), hosts) for hosts in (1, 2))
     found = _compared(folder / "2", folder / "1") | {"estimates": [one["miou"], two["miou"]]}
     has_figures = "<canvas" in (folder / "2" / "report.html").read_text()

@@ -10,7 +10,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from benchmarks.jobs import status_and_peak_bytes
+from benchmarks.jobs import as_flags, status_and_peak_bytes
 from benchmarks.tables import Run
 from carjax.training.metrics_log import read_metrics
 from carjax.training.run_folder import RunFolder
@@ -22,7 +22,7 @@ _PATHS = (("data", "root"), ("data", "labeled"), ("video", "key_model"), ("video
 
 def train(config: str, changes: Mapping[str, object], workdir: Path) -> dict[str, Any]:
     """Runs or resumes `experiments/CONFIG` or a preset, as a user would, and returns scores and settings."""
-    flags = [f"--workdir={workdir}", *(f"--config.{name}={value}" for name, value in changes.items())]
+    flags = [f"--workdir={workdir}", *as_flags(changes)]
     command = ["experiments.main", f"--config=experiments/{config}"]
     if ".py" not in config:
         command = ["carjax", "train", str(changes["data.root"]), f"--preset={config}"]

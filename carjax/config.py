@@ -94,6 +94,9 @@ class ModelSettings:
         14, "Pixels along a DINOv2 patch. Below its own 14, it sees a magnified picture.", between(2, 32)
     )
     frozen: bool = setting(False, "Whether the backbone keeps its first weights and statistics.")
+    dropout: float = setting(
+        0.0, "The share of the levels' channels that the head lacks in training.", between(0, 0.9)
+    )
     window: int = setting(
         0,
         "Larger pictures are predicted in windows of this side. 0 is 64 patches, or none for a ResNet.",
@@ -174,6 +177,11 @@ class SelfTrainingSettings:
     weighted_loss: bool = setting(True, "Weights a pseudo label by the student's confidence (Eq. 15 and 16).")
     balanced_loss: bool = setting(
         True, "Whether pseudo labels also get the weights of `train.class_balance`. CPS's never do."
+    )
+    unbias: float = setting(
+        0.0,
+        "Divides the teacher's probabilities by the class weights to this power, which undoes their pull.",
+        between(0, 1),
     )
     mix: str = setting(
         "classmix",

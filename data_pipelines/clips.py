@@ -56,9 +56,6 @@ def training_clips(dataset: Dataset, *, frames: int, span: int, max_gap: int) ->
         span: How many frame numbers the candidates cover, unless that leaves fewer than `frames` of them.
         max_gap: The largest step in frame number from one candidate to the next.
     """
-    for setting, value in {"clip_frames": frames, "clip_span": span, "clip_gap": max_gap}.items():
-        if value < 1:
-            raise UserError(f"data.{setting} is {value}. Make it at least 1.")
     stills = [replace(record, read_mask=None) for record in dataset.train]
     # Decoded frames replace the stills, which may have been compressed or resized in another way.
     videos = by_video([*stills, *dataset.frames()])

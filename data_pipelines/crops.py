@@ -9,6 +9,7 @@ import numpy as np
 
 from data_pipelines.dataset import IGNORE, Image, Mask, Record
 from data_pipelines.motion import coarse_flow
+from data_pipelines.sizes import scaled
 
 Example = dict[str, np.ndarray]
 
@@ -36,7 +37,7 @@ class Cropping:
 
 def shrunk(image: Image, factor: float) -> Image:
     """By averaging, where the bilinear sampling of a crop would alias."""
-    size = [max(1, round(length * factor)) for length in image.shape[1::-1]]
+    size = scaled(image.shape[1::-1], factor)
     return image if factor == 1 else cv2.resize(image, size, interpolation=cv2.INTER_AREA)
 
 

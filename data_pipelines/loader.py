@@ -52,10 +52,8 @@ def train_batches(
     Clips give `random_clip_crop`s instead, histories `random_history_crop`s and overlaps `random_overlap`s.
 
     A stream's batch depends only on the seed, the stream's name and the step, so a resume needs no state.
-    `batch_size` is global: a shard gets consecutive rows of the batch, and reads no others.
+    `batch_size` is global, and a multiple of `shard_count`: each shard reads only its consecutive rows.
     """
-    if batch_size % shard_count:
-        raise UserError(f"train.batch_size is {batch_size}. Make it a multiple of the {shard_count} hosts.")
     rows = range(shard_index * batch_size // shard_count, (shard_index + 1) * batch_size // shard_count)
     crops = {name: _endless_crops(name, records, cropping, seed) for name, records in streams.items()}
 
@@ -85,6 +83,8 @@ def fixed_batches(
             return random_crop(
                 decoded(spread[index % len(spread)], cropping.resize), np.random.default_rng(index), cropping
             )
+        except DamagedShards:
+            raise
         except UserError:
             return blank_crop(cropping) | {"mask": np.full(cropping.size, IGNORE, np.uint8)}
 

@@ -1,4 +1,4 @@
-"""The size that a set of pictures mostly has."""
+"""Sizes of pictures."""
 
 import math
 from collections.abc import Sequence
@@ -6,6 +6,10 @@ from collections.abc import Sequence
 from data_pipelines.dataset import Record, even_sample
 
 _SAMPLE = 16
+
+
+def scaled(size: tuple[int, ...], factor: float) -> tuple[int, ...]:
+    return tuple(max(1, round(length * factor)) for length in size)
 
 
 def typical_size(records: Sequence[Record]) -> tuple[int, int]:

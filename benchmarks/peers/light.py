@@ -62,11 +62,12 @@ class Light(Segmenter):
         backbone = DINOv2(settings.backbone, settings.patch_size, fused=fused)
         super().__init__(backbone)
         self.head: _Head = _Head(backbone, classes)
+        self.dropout = nn.Dropout2d(settings.dropout)
 
     def forward(self, images: Tensor) -> Segmentation:
         images = self.normalize(images)
         levels = self.backbone(images)
-        features = self.head(levels, images)
+        features = self.head([self.dropout(level) for level in levels], images)
         # One more cell, since the last pixels lie past the last centre.
         cells = F.pad(self.head.classifier(features).float().contiguous(), (0, 1, 0, 1), mode="replicate")
         logits = resize(cells, [STRIDE * count + 1 for count in features.shape[2:]])

@@ -8,7 +8,7 @@ from itertools import count, pairwise
 from pathlib import Path
 from typing import Any
 
-from benchmarks.jobs import ROOT
+from benchmarks.jobs import ROOT, as_flags
 from benchmarks.speed.case import Side
 from carjax.config import Settings, walk
 
@@ -41,8 +41,7 @@ class FirstStep(Command):
 
     def __init__(self, settings: Settings):
         short = {"train.supervised_steps": 0, "train.log_every": 1, "checkpoint.every": _STEPS - 2}
-        values = {name: value for name, value, _ in walk(settings)} | short
-        flags = (f"--config.{name}={value}" for name, value in values.items())
+        flags = as_flags({name: value for name, value, _ in walk(settings)} | short)
         super().__init__("experiments.main", "--config=experiments/card_voc.py", "--workdir={out}", *flags)
         self._every = settings.checkpoint.every
 

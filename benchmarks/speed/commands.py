@@ -50,8 +50,8 @@ def video(request: Request) -> Case:
 
 def evaluation(request: Request) -> Case:
     data, count = request.scratch / "data", 30 if request.is_large else 100
-    images = stand_ins.write_pictures(data / "val", [_TYPICAL] * count, masks=True)
-    theirs = [str(images), "--masks", str(data / "val" / "masks")]
+    images = stand_ins.write_pictures(data, [_TYPICAL] * count, masks=True)
+    theirs = [str(images), "--masks", str(data / "masks")]
     network, recipes = _recipes(request, _TYPICAL, request.is_large, ("evaluate", str(data)), theirs)
     return Case(f"{network}, {count} pictures", recipes, count)
 

@@ -57,7 +57,7 @@ class Description:
             content["precision"],
             scales=tuple(content.get("scales", cls.scales)),
             size=tuple(content.get("size") or ()) or None,
-            **content.get("input", {}),
+            **content["input"],
         )
 
 

@@ -19,7 +19,7 @@ from carjax import hardware
 from carjax.inference.description import Description
 from carjax.inference.prediction import Prediction, from_logits, from_pieces, from_planes
 from carjax.inference.steadying import Steadier
-from carjax.inference.windows import PLAIN, Averaging, Planes, View, Window, averaged, scaled, views
+from carjax.inference.windows import PLAIN, Averaging, Planes, View, Window, averaged, views
 from carjax.networks.variables import Blueprint, Variables
 from carjax.ops.planes import softmax
 from data_pipelines.crops import shrunk
@@ -27,6 +27,7 @@ from data_pipelines.dataset import Image, Mask
 from data_pipelines.errors import UserError
 from data_pipelines.files import PICTURE_SUFFIXES, walk
 from data_pipelines.images import MAX_PIXELS, read_image
+from data_pipelines.sizes import scaled
 from data_pipelines.videos import frames_of, in_frame_order
 
 Tag = TypeVar("Tag")

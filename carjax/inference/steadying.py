@@ -7,7 +7,6 @@ from carjax.inference.windows import Planes
 from data_pipelines.dataset import Image
 from data_pipelines.motion import optical_flow
 
-# These were fixed before any video was scored.
 CARRY = 0.6
 """The weight of the past, where the last frame matches this one exactly."""
 TOLERANCE = 20.0

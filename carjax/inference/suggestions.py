@@ -17,7 +17,6 @@ RULES = ("spread", "unsure")
 POOL = 2000
 """Of more pictures than this, an evenly spaced part is considered, so that memory is bounded."""
 
-# These were fixed before any suggestion was scored.
 _CELLS = 3
 _THUMBNAIL = 96
 

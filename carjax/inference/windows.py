@@ -11,6 +11,7 @@ from jaxtyping import Float32
 
 from carjax.config import SCALES
 from data_pipelines.errors import UserError
+from data_pipelines.sizes import scaled
 
 Window = tuple[slice, slice]
 Planes = Float32[np.ndarray, "classes height width"]
@@ -64,10 +65,6 @@ class View(NamedTuple):
             slice(round(span.start * length / shrunk), round(span.stop * length / shrunk))
             for span, length, shrunk in zip(self.window, size, small, strict=True)
         )
-
-
-def scaled(size: tuple[int, ...], factor: float) -> tuple[int, ...]:
-    return tuple(max(1, round(length * factor)) for length in size)
 
 
 def views(size: tuple[int, ...], side: int | None, averaging: Averaging = PLAIN) -> list[View]:

@@ -25,7 +25,7 @@ class Lesson(NamedTuple):
 
 
 Lessons = dict[str, Lesson]
-"""`labeled`, `unlabeled` or both, in that order. Clips give as many times the rows as they have frames."""
+"""By name, in the order of interleaving. Clips give as many times the rows as they have frames."""
 
 
 class SelfTraining(Supervised):
@@ -42,6 +42,9 @@ class SelfTraining(Supervised):
         """The teacher's output for the unchanged crops, and its labels."""
         assert context.teacher is not None
         output = context.teacher(crops["image"], train=False)
+        if power := self.settings.self_training.unbias:
+            pull = power * jnp.log(self.class_weights(context))
+            output = output._replace(pixel_logits=output.pixel_logits - pull)
         return output, jnp.where(crops["valid"], top_class(output.pixel_logits), IGNORE)
 
     def pseudo_labels(self, context: Context, crops: Crops) -> dict[str, Array]:

@@ -26,6 +26,7 @@ def load_pretrained(settings: ModelSettings, classes: int) -> tuple[Architecture
         output_stride=settings.output_stride,
         layout=layout if settings.layout == "auto" else settings.layout,
         patch_size=settings.patch_size,
+        dropout=settings.dropout,
         frozen=settings.frozen,
         aspp_branches=settings.aspp_branches,
         preprocessing=PREPROCESSING[

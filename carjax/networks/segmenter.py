@@ -66,6 +66,7 @@ class Architecture:
     preprocessing: Preprocessing = PREPROCESSING["imagenet"]
     patch_size: int = PATCH
     frozen: bool = False
+    dropout: float = 0.0
 
     @property
     def is_transformer(self) -> bool:
@@ -93,6 +94,7 @@ class Segmenter(nnx.Module):
 
     def __init__(self, architecture: Architecture, *, dtype: DTypeLike = jnp.float32, rngs: nnx.Rngs):
         self.preprocessing, self.dtype = architecture.preprocessing, dtype
+        self.dropout = architecture.dropout
         self.frozen, size = architecture.frozen, BACKBONES[architecture.backbone].size
         self.backbone = (
             DINOv2(size, patch_size=architecture.patch_size, rngs=rngs)
@@ -127,7 +129,8 @@ class Segmenter(nnx.Module):
         else:
             # Rounding the picture and the first layers would change more labels than rounding all the rest.
             levels = self.backbone(x if train else exact, self.dtype, train=train and not self.frozen)
-        seen = tuple(map(perturb, levels)) if perturb else levels
+        dropout = nnx.Dropout(self.dropout, broadcast_dims=(1, 2), deterministic=not train)
+        seen = tuple(dropout(perturb(level) if perturb else level, rngs=rngs) for level in levels)
         features, logits = self.head(seen, x, train=train, rngs=rngs)
         return Segmentation(levels, features, logits, self.grid.upsample(logits, x.shape[1:3]))
 

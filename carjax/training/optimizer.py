@@ -37,5 +37,6 @@ def _multiplier(settings: OptimizerSettings, path: str) -> float:
     """`path` is the name of a network, then of its part. Learned `scales` keep the backbone's rate."""
     part = path.split("/")[1]
     if part == "backbone":
-        return float(settings.train_norms or "/norm/" not in path)
+        is_batch_norm = "/norm/" in path and "/backbone/norm/" not in path  # That is DINOv2's last layer.
+        return float(settings.train_norms or not is_batch_norm)
     return {"head": settings.head_multiplier, "scales": 1.0}.get(part, settings.helper_multiplier)

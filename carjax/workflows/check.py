@@ -12,9 +12,9 @@ from rich.table import Column, Table
 from carjax import terminal
 from data_pipelines.checks import Reading, readings, warn_of_damaged
 from data_pipelines.dataset import IGNORE, Dataset, Record, even_sample
-from data_pipelines.errors import UserError, given_as_data
+from data_pipelines.errors import UserError
 from data_pipelines.problems import refuse
-from data_pipelines.sources import open_dataset
+from data_pipelines.sources import open_given
 
 _FRAME_SAMPLE = 200
 
@@ -28,8 +28,7 @@ def check(data: str | Path) -> None:
         UserError: Listing everything that would stop training.
     """
     problems: list[str] = []
-    with given_as_data():
-        dataset = open_dataset(str(data), "scenes" if data == "scenes" else "auto", problems)
+    dataset = open_given(data, problems=problems)
     try:
         frames = dataset.frames()
     except UserError as error:

@@ -11,9 +11,9 @@ from carjax.workflows.load import load
 from carjax.workflows.scored_folder import open_for
 from carjax.workflows.scoring import score, warn_if_trained_on
 from data_pipelines.dataset import Dataset, Record
-from data_pipelines.errors import UserError, given_as_data, some_of
+from data_pipelines.errors import UserError, some_of
 from data_pipelines.files import read_lines
-from data_pipelines.sources import folder, open_dataset
+from data_pipelines.sources import folder, open_given
 from data_pipelines.splits import partition, select, training_on
 
 
@@ -62,8 +62,4 @@ def _open(data: str, model: Description) -> Dataset:
     """In a folder of several datasets, takes the model's own."""
     if data != "scenes" and folder.is_at(root := Path(data).expanduser().absolute()):
         return open_for(model, root)
-    name = (
-        "scenes" if data == "scenes" else "auto" if model.dataset in ("scenes", "folder") else model.dataset
-    )
-    with given_as_data():
-        return open_dataset(data, name)
+    return open_given(data, "auto" if model.dataset in ("scenes", "folder") else model.dataset)

@@ -71,6 +71,15 @@ def _check_combinations(settings: Settings, classes: int) -> None:
         raise UserError(
             "video.update_model is Accel's light branch. Set video.model to accel, or leave it out."
         )
+    if video.model == "accel" and not video.update_model:
+        choose(BACKBONES, "video.update_backbone", video.update_backbone)
+        if (model.head == "dpt" or cache.enabled) and not Architecture(
+            video.update_backbone, 1
+        ).is_transformer:
+            raise UserError(
+                "Accel's light branch shares model.head and cache.enabled, which here need DINOv2. Change "
+                "video.update_backbone, or give a trained video.update_model."
+            )
     if video.model != "none" and data.resize < 1:
         raise UserError("A video model reads whole frames. Set data.resize to 1.")
     if settings.fine_tune.steps and (not model.frozen or video.model != "none"):

@@ -7,16 +7,12 @@ from pathlib import Path
 
 from carjax import terminal
 from carjax.config import choose
-from carjax.inference.model import Model
 from carjax.inference.model_files import write_model
 from carjax.inference.portable import WRITERS, write_portable
 from carjax.inference.video_model import VideoModel
-from carjax.training.run_folder import RunFolder
 from carjax.workflows.load import load
 from data_pipelines.errors import UserError
 from data_pipelines.formats import local_path, refuse_existing
-from data_pipelines.sizes import typical_size
-from data_pipelines.sources import open_dataset
 
 _MOST_PIXELS = 40_000_000  # An export holds every class's probability for the whole picture.
 _GIVE_SIZE = "Give the size of the pictures that the export will take: --size HEIGHT WIDTH."
@@ -48,7 +44,7 @@ def export(
             f"{model} is a video model, which carries features from frame to frame, and {format} is for "
             "single frames. Use --format carjax, or export the model of its key frames."
         )
-    height, width = _checked(_trained_size(loaded, model) if size is None else size)
+    height, width = _checked(loaded.description.size if size is None else size)
     share = write_portable(loaded, path, format, (height, width))
     terminal.say(
         f"The export takes pictures {height} high and {width} wide. On two generated ones it agrees with the "
@@ -56,19 +52,7 @@ def export(
     )
 
 
-def _trained_size(loaded: Model, model: str | Path) -> Sequence[int]:
-    if loaded.description.size:
-        return loaded.description.size
-    try:  # Older models do not record it, but their run says where the pictures are.
-        data = RunFolder(model).settings().data
-        return typical_size(open_dataset(data.root, data.name).train)
-    except UserError as error:
-        raise UserError(
-            f"{model} records no picture size, and its training data is not to be found. {_GIVE_SIZE}"
-        ) from error
-
-
-def _checked(size: Sequence[int]) -> list[int]:
+def _checked(size: Sequence[int] | None) -> list[int]:
     if not (
         isinstance(size, Sequence) and len(size) == 2 and all(isinstance(x, Integral) and x > 0 for x in size)
     ):

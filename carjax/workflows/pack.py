@@ -3,17 +3,15 @@
 from pathlib import Path
 
 from carjax import terminal
-from data_pipelines.errors import given_as_data
 from data_pipelines.formats import local_path, refuse_existing, written_whole
 from data_pipelines.packing import write_pack
-from data_pipelines.sources import open_dataset
+from data_pipelines.sources import open_given
 
 
 def pack(data: str | Path, out: str | Path, *, name: str = "auto") -> None:
     """Writes `data` to the new folder `out`, which then stands in for it. `name` is as `data.name`."""
     refuse_existing(folder := local_path(out))
-    with given_as_data():
-        dataset = open_dataset(str(data), "scenes" if data == "scenes" else name)
+    dataset = open_given(data, name)
     with written_whole(folder) as partial, terminal.progress_bar() as bar:
         write_pack(
             dataset,

@@ -59,7 +59,7 @@ def predict(
             streams.video(video, steady=steady)
 
     if streams.written:
-        terminal.say(f"Wrote {streams.written:,} {'mask' if streams.written == 1 else 'masks'} to {out}.")
+        terminal.say(f"Wrote {terminal.counted(streams.written, 'mask')} to {out}.")
     if suggestions := suggester.suggestions():
         _write_suggestions(suggestions, folder)
         terminal.say(f"{folder.suggestions} lists what to label next.")

@@ -26,6 +26,8 @@ class Preset(NamedTuple):
     supervised_share: float
     fine_tune_share: float
     settings: Mapping[str, Any]
+    on_video: Mapping[str, Any]
+    """Added if most of the labelled pictures are frames."""
 
 
 _SHARED = {
@@ -43,7 +45,6 @@ _SHARED = {
     "optimizer.weight_decay": 0.1,
     "self_training.balanced_loss": False,
     "card.width": 64,
-    "card.keep_borders": True,
     "tdc.weight": 0.25,
     "tdc.ramp_steps": 100,
     "tdc.initial_scale": 10.0,
@@ -51,7 +52,15 @@ _SHARED = {
     "checkpoint.every": 500,
 }
 PRESETS = {
-    "quick": Preset(patches=1700, steps=1200, supervised_share=2 / 3, fine_tune_share=0, settings=_SHARED),
+    "quick": Preset(
+        patches=1700,
+        steps=1200,
+        supervised_share=2 / 3,
+        fine_tune_share=0,
+        settings=_SHARED,
+        # Frames resemble the labelled ones, so rare classes are found, and favouring them only swells them.
+        on_video={"card.keep_borders": True, "self_training.unbias": 0.5},
+    ),
     "best": Preset(
         patches=2700,
         steps=4000,
@@ -60,10 +69,12 @@ PRESETS = {
         settings=_SHARED
         | {
             "data.clip_frames": 1,
+            "card.keep_borders": True,
             "model.scales": (0.75, 1.0, 1.33),
             "cache.labeled_views": 192,
             "cache.unlabeled_views": 320,
         },
+        on_video={},
     ),
 }
 
@@ -103,6 +114,8 @@ def fitted(
         "train.supervised_steps": round(preset.supervised_share * steps),
         "train.batch_size": -(-config.train.batch_size // devices) * devices,
     }
+    if np.mean([record.video is not None for record in records.labeled]) > 0.5:
+        rule |= preset.on_video
     if tuned := changes.get("fine_tune.steps", round(preset.fine_tune_share * steps)):
         rule |= {
             "fine_tune.steps": tuned,

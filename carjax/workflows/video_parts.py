@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from carjax.config import Settings, VideoSettings, choose
+from carjax.config import Settings, VideoSettings
 from carjax.networks.pretrained import load_flow, load_pretrained
 from carjax.networks.propagation import VideoArchitecture
-from carjax.networks.segmenter import BACKBONES, Architecture
+from carjax.networks.segmenter import Architecture
 from carjax.networks.weight_files import Tensors
 from carjax.workflows.load import load
 from data_pipelines.dataset import Classes
@@ -26,7 +26,6 @@ def gather_parts(
     video, alone = settings.video, replace(settings, video=VideoSettings())
     wanted = {"key": (video.key_model, alone)}
     if video.model == "accel":
-        choose(BACKBONES, "video.update_backbone", video.update_backbone)
         light = replace(settings.model, backbone=video.update_backbone, weights=video.update_weights)
         if not video.update_model:
             load_pretrained(light, len(classes))

@@ -1,13 +1,21 @@
 """The datasets that can be opened by name, or recognised by their layout."""
 
+from pathlib import Path
+
 from data_pipelines.dataset import Dataset
-from data_pipelines.errors import UserError
+from data_pipelines.errors import UserError, given_as_data
 from data_pipelines.formats import any_path, is_remote, local_path
 from data_pipelines.sources import camvid, cityscapes, folder, packed, prepared, scenes, voc
 
 # Each module has `is_under(root)`, `load(root)` and `DOWNLOAD`, which says where to get the files.
 _ON_DISK = {"voc": voc, "cityscapes": cityscapes, "camvid": camvid}
 _FULL_CITYSCAPES = "cityscapes_full"
+
+
+def open_given(data: str | Path, name: str = "auto", problems: list[str] | None = None) -> Dataset:
+    """Opens the `DATA` of a command that has no settings: a folder, or the word `scenes`."""
+    with given_as_data():
+        return open_dataset(str(data), "scenes" if data == "scenes" else name, problems)
 
 
 def open_dataset(root: str, name: str = "auto", problems: list[str] | None = None) -> Dataset:

@@ -157,15 +157,13 @@ def test_candidates_are_consecutive_in_one_video_and_cross_no_gap(present, frame
         assert not any(found[0] - reach <= other <= found[-1] + reach for other in others)
 
 
-def test_no_neighbours_and_bad_settings_name_the_cure(records):
+def test_no_neighbours_names_the_cure(records):
     with pytest.raises(UserError, match=r"data\.clip_gap to at least 30"):
         clips_of(videos(a=[0, 30, 90]), max_gap=29)
     photos = replace(videos(), train=records(3))
     with pytest.raises(UserError, match=r"data\.clip_frames to 1"):
         clips_of(photos)
     assert len(clips_of(photos, frames=1)) == 3
-    with pytest.raises(UserError, match=r"data\.clip_span is 0"):
-        clips_of(photos, span=0)
 
 
 def test_a_clip_is_a_sorted_subset_with_one_crop_and_flip():

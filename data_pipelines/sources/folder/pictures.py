@@ -10,11 +10,11 @@ from pathlib import Path
 from data_pipelines import files
 from data_pipelines.dataset import Image
 from data_pipelines.errors import UserError, some_of
+from data_pipelines.histories import MAX_STEP
 from data_pipelines.images import read_image
 from data_pipelines.sources.folder.report import Report
 from data_pipelines.videos import Video
 
-_LARGEST_STEP = 10  # Clips and flow take a larger step in frame numbers for a gap.
 _SIDE_FILES = frozenset({".csv", ".db", ".ini", ".json", ".md", ".txt", ".xml", ".yaml", ".yml"})
 
 
@@ -130,7 +130,7 @@ def _numbered(pictures: Sequence[Picture], report: Report) -> dict[int, Picture]
     if len(frames) < len(written) or 2 * len(frames) <= len(pictures):
         return dict(enumerate(pictures))
     gaps = [after - before for before, after in pairwise(frames)]
-    if (step := min(gaps, default=1)) <= _LARGEST_STEP:
+    if (step := min(gaps, default=1)) <= MAX_STEP:
         return frames
     report.notes.append(
         f"The numbers in {pictures[0].path.parent} rise by {step}, which counts as one frame."

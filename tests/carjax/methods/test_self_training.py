@@ -8,6 +8,7 @@ from flax import nnx
 
 from carjax import UserError
 from carjax.methods.base import Context
+from carjax.networks.segmenter import Segmentation
 from carjax.ops.grid import Grid
 from tests import plain
 
@@ -23,6 +24,18 @@ def test_self_training_asks_for_labelled_crops_only_if_they_have_weight(make_met
         (4, ("labeled",), None),
         (6, streams, 0.999),
     ]
+
+
+@pytest.mark.parametrize(("unbias", "labels"), [(0.0, [2, 2, 2]), (0.5, [0, 2, 2]), (1.0, [0, 0, 2])])
+def test_unbiasing_takes_back_the_weight_of_a_rare_class(make_method, unbias, labels):
+    """The rare class has nine times the weight, and two, five and ten times the probability."""
+    method = make_method({"train.class_balance": 0.5, "self_training.unbias": unbias})
+    logits = np.log(np.float32([[[[1, 1e-9, odds] for odds in (2, 5, 10)]]]))
+    context = context_of(
+        teacher=lambda images, train: Segmentation((), None, None, logits),
+        class_counts=np.float32([81, 81, 1]),
+    )
+    assert method.ask_teacher(context, {"image": None, "valid": True})[1].ravel().tolist() == labels
 
 
 @pytest.mark.parametrize("steps", [11, 0], ids=["warm-up longer than the run", "labels never used"])

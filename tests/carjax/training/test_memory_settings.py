@@ -140,7 +140,7 @@ def test_each_part_is_a_small_batch_that_carries_on_from_the_one_before():
     ("name", "architecture"),
     [
         ("card", replace(DINO, head="light")),
-        ("tdc", replace(RESNET, head="pspnet")),
+        ("tdc", replace(RESNET, head="pspnet", dropout=0.1)),
         ("unimatch", replace(DINO, head="dpt")),
         ("accel", VideoArchitecture("accel", RESNET, RESNET, "flownet", 3)),
         ("davss", VideoArchitecture("davss", RESNET, None, "flownet", 3)),

@@ -17,6 +17,7 @@ BACKBONE_NORM = "segmenter/backbone/stem/norm/scale"
 MULTIPLIERS = {
     "segmenter/backbone/stem/conv/kernel": 1,
     BACKBONE_NORM: 1,
+    "segmenter/backbone/norm/scale": 1,
     "segmenter/head/branches/0/bias": 2,
     "relation/reduce/0/norm/scale": 5,
 }

@@ -2,7 +2,6 @@ import json
 import os
 import sys
 from dataclasses import replace
-from unittest import mock
 
 import cv2
 import jax
@@ -10,7 +9,6 @@ import numpy as np
 import pytest
 
 import carjax
-from carjax.config import Settings
 from carjax.inference import portable
 from carjax.inference.description import Description
 from carjax.inference.model import Model, network_blueprint
@@ -19,10 +17,8 @@ from carjax.inference.onnx_graph import to_onnx
 from carjax.inference.plain import plain
 from carjax.networks.propagation import VideoArchitecture
 from carjax.networks.segmenter import PREPROCESSING, Architecture
-from carjax.training.run_folder import RunFolder
 from data_pipelines.dataset import Classes
 from data_pipelines.sources import scenes
-from tests import tiny
 
 SIZE = (45, 70)
 CLASSES = Classes(("<b>", "café", "road"), ((0, 0, 0), (1, 2, 3), (9, 9, 9)), (0, 100, 200))
@@ -159,17 +155,6 @@ def test_mistakes_are_named(model, options, message, tmp_path):
     with pytest.raises(carjax.UserError, match=message):
         carjax.export(model, tmp_path / "out", **options)
     assert not list(tmp_path.iterdir())
-
-
-def test_a_model_that_records_no_size_takes_it_from_its_runs_data_or_asks(tmp_path):
-    run = RunFolder(tmp_path / "run")
-    saved(run.model, size=None)
-    run.record(Settings.of(tiny.config()), {"labeled": ()})
-    with mock.patch("carjax.workflows.export.write_portable", return_value=1.0) as write:
-        carjax.export(run.path, tmp_path / "a.onnx", format="onnx")
-    assert write.call_args.args[-1] == (scenes.HEIGHT, scenes.WIDTH)
-    with pytest.raises(carjax.UserError, match="--size HEIGHT WIDTH"):
-        carjax.export(run.model, tmp_path / "a.onnx", format="onnx")
 
 
 def test_a_video_model_is_refused(tmp_path):

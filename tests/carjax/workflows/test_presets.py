@@ -137,6 +137,17 @@ def test_the_rule_bounds_the_work_at_every_size(preset, size):
     assert bool(settings.fine_tune.steps) == (preset == "best")
 
 
+@pytest.mark.parametrize(
+    ("videos", "changes", "unbias"),
+    [([None, None, "a"], {}, 0), ([None, "a", "a"], {}, 0.5), (["a"], {"self_training.unbias": 0.1}, 0.1)],
+)
+def test_quick_unbiases_its_teacher_only_on_video(videos, changes, unbias):
+    labeled = tuple(Record("a", lambda: np.zeros((96, 96, 3), np.uint8), None, video=x) for x in videos)
+    config = preset_config("quick", "data", changes)
+    settings = fitted("quick", config, changes, Partition(labeled, (), ()), devices=1)
+    assert (settings.self_training.unbias, settings.card.keep_borders) == (unbias, unbias > 0)
+
+
 def test_best_on_packed_data_trains_the_encoder_in_its_last_steps_only_and_resumes_there(folder, tmp_path):
     def weights(step):
         return carjax.load(tmp_path / "run", step).variables.arrays

@@ -165,6 +165,10 @@ def test_wrong_parts_are_refused_before_any_training(accel, cityscapes, tmp_path
     for changes, message in [
         ({"video__update_model": accel}, "is a video model"),
         ({"video__update_weights": "missing.pth"}, "missing.pth"),
+        (
+            {"model__backbone": "dinov2_tiny", "model__frozen": True, "cache__enabled": True},
+            "light branch shares",
+        ),
         ({"video__flow": "DIS"}, "dis or untrained"),
         ({"video__flow": "flow.pth"}, r"video\.flow"),
     ]:

@@ -43,7 +43,6 @@ _LABELS_ONLY = {"method": "supervised"}
 _DENSE_RUN = {"data.split": "train", "eval.split": "val", "eval.video": True}
 _CAMVID, _VOC = {"data.labeled": 15}, {"data.labeled": 40}
 _UNCACHED = {"cache.enabled": False}
-_PLAIN_VOTE = {"card.keep_borders": False, "self_training.unbias": 0.0}
 _METHODS = {"labels_only": Row(_LABELS_ONLY), "unimatch": Row({"method": "unimatch"}), "card_tdc": Row({})}
 _FROZEN_METHODS = _METHODS | {"unimatch": Row({"method": "unimatch", "train.supervised_steps": 400})}
 _COMPARED = {
@@ -61,17 +60,14 @@ UNFROZEN = _UNCACHED | {
     "optimizer.helper_multiplier": 100.0,
 }
 """What makes a preset fine-tune from its first step."""
-_SMALL_CROPS = (
-    UNFROZEN
-    | _PLAIN_VOTE
-    | {
-        "model.scales": (1.0,),
-        "data.crop": (192, 192),
-        "data.clip_frames": 2,
-        "train.steps": 2000,
-        "train.supervised_steps": 667,
-    }
-)
+_SMALL_CROPS = UNFROZEN | {
+    "card.keep_borders": False,
+    "model.scales": (1.0,),
+    "data.crop": (192, 192),
+    "data.clip_frames": 2,
+    "train.steps": 2000,
+    "train.supervised_steps": 667,
+}
 
 TABLES = {
     "card_table3": Table(
@@ -136,10 +132,10 @@ TABLES = {
             "card": Row({"method": "card"}, folds=1),
             "tdc": Row({"method": "tdc", "tdc.teacher": True, "tdc.weight": 0.5}, folds=1),
         },
-        shared=_UNCACHED | _PLAIN_VOTE | _CAMVID,
+        shared=_UNCACHED | _CAMVID,
     ),
     "frozen_voc": Table(
-        "The same on VOC", "quick", ("0", "1", "2"), _FROZEN_METHODS, shared=_UNCACHED | _PLAIN_VOTE | _VOC
+        "The same on VOC", "quick", ("0", "1", "2"), _FROZEN_METHODS, shared=_UNCACHED | _VOC
     ),
     "fine_tuned": Table(
         "The methods on a fine-tuned DINOv2, on CamVid", "best", ("ifr",), _METHODS, shared=_SMALL_CROPS

@@ -14,6 +14,7 @@ from data_pipelines.sizes import typical_size
 from data_pipelines.splits import Partition
 
 _PATCH_SIZES = (4, 16)
+_NEAR_FRAMES = 25  # About a second.
 # Sides in patches. A cached crop's features have seen the whole picture, but fine-tuning sees only its crop.
 CACHED_CROP, FINE_TUNE_CROP = 20, 36
 
@@ -26,8 +27,8 @@ class Preset(NamedTuple):
     supervised_share: float
     fine_tune_share: float
     settings: Mapping[str, Any]
-    on_video: Mapping[str, Any]
-    """Added if most of the labelled pictures are frames."""
+    near_labels: Mapping[str, Any]
+    """Added if most unlabelled pictures are frames close to a labelled one."""
 
 
 _SHARED = {
@@ -58,8 +59,8 @@ PRESETS = {
         supervised_share=2 / 3,
         fine_tune_share=0,
         settings=_SHARED,
-        # Frames resemble the labelled ones, so rare classes are found, and favouring them only swells them.
-        on_video={"card.keep_borders": True, "self_training.unbias": 0.5},
+        # Such frames hide no new objects, so favouring rare classes would only swell the known ones.
+        near_labels={"card.keep_borders": True, "self_training.unbias": 0.5},
     ),
     "best": Preset(
         patches=2700,
@@ -74,7 +75,7 @@ PRESETS = {
             "cache.labeled_views": 192,
             "cache.unlabeled_views": 320,
         },
-        on_video={},
+        near_labels={},
     ),
 }
 
@@ -114,8 +115,8 @@ def fitted(
         "train.supervised_steps": round(preset.supervised_share * steps),
         "train.batch_size": -(-config.train.batch_size // devices) * devices,
     }
-    if np.mean([record.video is not None for record in records.labeled]) > 0.5:
-        rule |= preset.on_video
+    if _is_near_labels(records):
+        rule |= preset.near_labels
     if tuned := changes.get("fine_tune.steps", round(preset.fine_tune_share * steps)):
         rule |= {
             "fine_tune.steps": tuned,
@@ -123,3 +124,9 @@ def fitted(
             "fine_tune.batch_size": -(-config.fine_tune.batch_size // devices) * devices,
         }
     return Settings.of(with_changes(config, rule | dict(changes)))
+
+
+def _is_near_labels(records: Partition) -> bool:
+    offsets = range(-_NEAR_FRAMES, _NEAR_FRAMES + 1)
+    near = {(x.video, x.frame + offset) for x in records.labeled if x.frame is not None for offset in offsets}
+    return 2 * sum((x.video, x.frame) in near for x in records.unlabeled) > len(records.unlabeled)

@@ -138,13 +138,22 @@ def test_the_rule_bounds_the_work_at_every_size(preset, size):
 
 
 @pytest.mark.parametrize(
-    ("videos", "changes", "unbias"),
-    [([None, None, "a"], {}, 0), ([None, "a", "a"], {}, 0.5), (["a"], {"self_training.unbias": 0.1}, 0.1)],
+    ("unlabeled", "changes", "unbias"),
+    [
+        ([("a", 75), ("a", 125), ("a", 900)], {}, 0.5),
+        ([("a", 101)], {"self_training.unbias": 0.1}, 0.1),
+        ([("a", 101), ("a", 130), ("b", 101)], {}, 0),
+        ([(None, None)], {}, 0),
+        ([], {}, 0),
+    ],
 )
-def test_quick_unbiases_its_teacher_only_on_video(videos, changes, unbias):
-    labeled = tuple(Record("a", lambda: np.zeros((96, 96, 3), np.uint8), None, video=x) for x in videos)
-    config = preset_config("quick", "data", changes)
-    settings = fitted("quick", config, changes, Partition(labeled, (), ()), devices=1)
+def test_quick_unbiases_its_teacher_only_on_frames_near_labels(unlabeled, changes, unbias):
+    def records(places):
+        picture = np.zeros((96, 96, 3), np.uint8)
+        return tuple(Record("x", lambda: picture, None, video=video, frame=frame) for video, frame in places)
+
+    split = Partition(records([("a", 100), (None, None)]), records(unlabeled), ())
+    settings = fitted("quick", preset_config("quick", "data", changes), changes, split, devices=1)
     assert (settings.self_training.unbias, settings.card.keep_borders) == (unbias, unbias > 0)
 
 

@@ -11,7 +11,7 @@ from carjax.networks.rematerialization import Call
 
 
 def traced_once(method: Call) -> Call:
-    """Marks a module's method of one array and of hashable keywords. It may update batch statistics."""
+    """Marks a module's method of one array and of hashable keywords. With `train`, it may update statistics."""
 
     @partial(jax.jit, static_argnums=(0, 1))
     def pure(graph: nnx.GraphDef, options: tuple, state: nnx.State, x: Array) -> tuple[Array, nnx.State]:
@@ -22,7 +22,8 @@ def traced_once(method: Call) -> Call:
     def call(module: nnx.Module, x: Array, **options: Any) -> Array:
         graph, state = nnx.split(module)
         result, statistics = pure(graph, tuple(options.items()), state, x)
-        nnx.update(module, statistics)
+        if options.get("train"):
+            nnx.update(module, statistics)
         return result
 
     return cast(Call, call)

@@ -11,7 +11,7 @@ from carjax.networks.rematerialization import Call
 
 
 def traced_once(method: Call) -> Call:
-    """Marks a module's method of one array and of hashable keywords. With `train`, it may update statistics."""
+    """Marks a module's method of one array and of hashable keywords. With `train` it may set statistics."""
 
     @partial(jax.jit, static_argnums=(0, 1))
     def pure(graph: nnx.GraphDef, options: tuple, state: nnx.State, x: Array) -> tuple[Array, nnx.State]:

@@ -111,6 +111,6 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    allocator.restart_with_huge_pages()
+    allocator.prepare_process()
     with terminal.as_command():
         main()

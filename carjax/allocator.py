@@ -1,9 +1,10 @@
-"""Huge pages for XLA's temporaries.
+"""Memory settings for a command's process, chiefly huge pages for XLA's temporaries.
 
 On a CPU, every step maps its temporary memory afresh, and with ordinary pages the faults are a large part of
 the step. glibc asks for huge pages only if it is told to when the process starts.
 """
 
+import gc
 import os
 import platform
 import sys
@@ -19,7 +20,9 @@ def huge_page_variables() -> dict[str, str]:
     return {"GLIBC_TUNABLES": ":".join(filter(None, [tunables, f"{_HUGE_PAGES}=1"]))}
 
 
-def restart_with_huge_pages() -> None:
-    """Replaces this process by the same command, once. Only a command's entry point may call it."""
+def prepare_process() -> None:
+    """Restarts this process once, with huge pages. Only a command's entry point may call it."""
+    # Importing and tracing make millions of lasting objects, which Python would search again and again.
+    gc.set_threshold(100_000)
     if variables := huge_page_variables():
         os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], os.environ | variables)

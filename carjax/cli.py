@@ -101,7 +101,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main() -> None:
-    allocator.restart_with_huge_pages()
+    allocator.prepare_process()
     run(sys.argv[1:])
 
 

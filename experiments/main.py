@@ -42,5 +42,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    allocator.restart_with_huge_pages()
+    allocator.prepare_process()
     main()

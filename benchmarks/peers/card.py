@@ -64,7 +64,10 @@ class Card(Method):
     @torch.no_grad()
     def denoise(self, crops: Crops, step: int) -> Denoised:
         output = self._run(self.teacher, crops["image"].float())
-        probabilities = output.logits.softmax(1)
+        logits = output.logits
+        if power := self.settings.self_training.unbias:
+            logits = logits - power * self.class_weights().log()[:, None, None]
+        probabilities = logits.softmax(1)
         confidence, labels = probabilities.max(1)
         labels = torch.where(crops["valid"], labels, IGNORE)
         embeddings = self._run(self.relation.eval(), output.levels)

@@ -11,7 +11,7 @@ from PIL.Image import Image, Resampling, Transpose
 from torch.utils.data import DataLoader, Dataset
 
 from benchmarks.speed.case import Side
-from benchmarks.speed.loaders import LENGTH, SCALES, Loading, mask_beside
+from benchmarks.speed.loaders import LENGTH, SCALES, STORED_BATCHES, Loading, mask_beside
 from benchmarks.speed.stand_ins import FRAME_RATE
 from data_pipelines.dataset import IGNORE
 
@@ -65,6 +65,8 @@ class Crops(Dataset):
 
 
 class Loader(Side):
+    stored_calls = STORED_BATCHES
+
     def __init__(self, loading: Loading):
         workers = min(os.cpu_count() or 1, _MAX_WORKERS)
         self._batches = iter(DataLoader(Crops(loading), loading.batch, num_workers=workers))

@@ -4,6 +4,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+from contextlib import ExitStack
 from itertools import count, pairwise
 from pathlib import Path
 from typing import Any
@@ -44,6 +45,7 @@ class FirstStep(Command):
         flags = as_flags({name: value for name, value, _ in walk(settings)} | short)
         super().__init__("experiments.main", "--config=experiments/card_voc.py", "--workdir={out}", *flags)
         self._every = settings.checkpoint.every
+        self._ended = ExitStack()  # They are waited for later, since dying takes a while.
 
     def call(self) -> None:
         self._train_until(1)
@@ -51,17 +53,17 @@ class FirstStep(Command):
     def facts(self) -> dict[str, Any]:
         from carjax.training.metrics_log import read_metrics
 
-        self._train_until(_STEPS)
+        self._train_until(_STEPS + 1)
+        self._ended.close()
         return super().facts() | waiting(read_metrics(self._out / "metrics.jsonl")[:_STEPS], self._every)
 
     def _train_until(self, step: int) -> None:
         pipes: dict[str, Any] = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-        with subprocess.Popen(self._command(), cwd=ROOT, **pipes) as process:
-            lines = []
-            for line in process.stdout or ():
-                if line.startswith(f"step {step}/"):
-                    return process.kill()
-                lines.append(line)
+        process, lines = self._ended.enter_context(subprocess.Popen(self._command(), cwd=ROOT, **pipes)), []
+        for line in process.stdout or ():
+            if line.startswith(f"step {step}/"):
+                return process.kill()
+            lines.append(line)
         raise RuntimeError("The run ended early.\n" + "".join(lines))
 
 

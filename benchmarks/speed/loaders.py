@@ -1,5 +1,6 @@
 """Loading batches of randomly scaled, cropped and mirrored pictures from files."""
 
+import os
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -18,6 +19,8 @@ from data_pipelines.videos import Video
 LENGTH = 10_000
 """Each file stands for many pictures, so that carjax's cache of decoded ones is as little help as on VOC."""
 SCALES = (0.75, 1.5)
+STORED_BATCHES = 2 * min(os.cpu_count() or 1, 8) + 2
+"""More than either loader prepares ahead."""
 
 
 class Loading(NamedTuple):
@@ -60,6 +63,8 @@ def _case(about: str, loading: Loading) -> Case:
 
 
 class Loader(Side):
+    stored_calls = STORED_BATCHES
+
     def __init__(self, loading: Loading):
         self._batches = train_batches(
             {"timed": _sources(loading)},

@@ -37,7 +37,7 @@ def measure(recipes: Mapping[str, Recipe], rounds: int) -> dict[str, dict[str, A
         for turn in range(rounds):
             for name, side in sides.items():
                 if len(times := side["seconds_by_round"]) == turn:
-                    times.append(remotes[name](_seconds_per_call, side["calls_per_round"]))
+                    times.append(remotes[name](_turn, side["calls_per_round"]))
         for name, side in sides.items():
             side |= remotes[name](_last_facts) | {"seconds": statistics.median(side["seconds_by_round"])}
     if len({bool(side["gpu"]) for side in sides.values() if "gpu" in side}) > 1:
@@ -69,8 +69,14 @@ def _warm_up() -> int:
     """Returns the calls in a turn."""
     if not _side.is_resident:
         return 1
-    call = _seconds_per_call(1)
-    return math.ceil(max(_TURN_SECONDS / call, min(_TURN_CALLS, _AMPLE_SECONDS / call)))
+    call = _turn(max(1, _side.stored_calls))
+    return math.ceil(max(_TURN_SECONDS / call, min(_TURN_CALLS, _AMPLE_SECONDS / call), _side.stored_calls))
+
+
+def _turn(calls: int) -> float:
+    for _ in range(_side.stored_calls):
+        _side.call()
+    return _seconds_per_call(calls)
 
 
 def _seconds_per_call(calls: int) -> float:

@@ -141,13 +141,13 @@ class Loop:
         return {f"{name}_miou": miou for name, miou in scores.items() if miou is not None}
 
     def _report(self, step: int, stage: Stage, row: dict[str, float]) -> None:
-        if self.log:
-            self.log.write(step, stage.name, row)
         shown = (
             f"{name} {value:.3f}" for name, value in row.items() if name == "loss" or name.endswith("miou")
         )
         total = self.trainer.method.steps
         terminal.say(f"step {step}/{total} ({stage.name}, {row['seconds']:.0f} s): {', '.join(shown)}")
+        if self.log:
+            self.log.write(step, stage.name, row)
 
 
 @jax.jit

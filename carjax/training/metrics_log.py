@@ -3,14 +3,11 @@
 import json
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Any
-
-from tensorboardX.event_file_writer import EventsWriter
-from tensorboardX.proto.event_pb2 import Event, SessionLog
-from tensorboardX.proto.summary_pb2 import Summary
 
 from carjax.training.buckets import copy_files, written_locally
 from data_pipelines.formats import write_text
@@ -35,10 +32,7 @@ class MetricsLog:
         kept = (row for row in read_metrics(path) if row["step"] <= start_step)
         write_text(self._local / path.name, "".join(json.dumps(row) + "\n" for row in kept))
         self._file = resources.enter_context((self._local / path.name).open("a", 1, encoding="utf-8"))
-        # SummaryWriter writes from a thread, which a full disk ends. Its callers then wait for ever.
-        self._events = resources.enter_context(closing(EventsWriter(str(self._local / "events"))))
-        self._add_event(start_step + 1, session_log=SessionLog(status=SessionLog.START))
-        self._flushed = time.monotonic()
+        self._resources, self._start_step, self._flushed = resources, start_step, time.monotonic()
 
     @classmethod
     @contextmanager
@@ -49,8 +43,8 @@ class MetricsLog:
 
     def write(self, step: int, stage: str, metrics: dict[str, float]) -> None:
         self._file.write(json.dumps({"step": step, "stage": stage} | metrics) + "\n")
-        values = [Summary.Value(tag=name, simple_value=value) for name, value in metrics.items()]
-        self._add_event(step, summary=Summary(value=values))
+        values = [{"tag": name, "simple_value": value} for name, value in metrics.items()]
+        self._add_event(step, summary={"value": values})
         if time.monotonic() > self._flushed + _SECONDS_BETWEEN_FLUSHES:
             self.flush()
 
@@ -61,6 +55,18 @@ class MetricsLog:
             copy_files(self._local, self._folder)
         self._flushed = time.monotonic()
 
-    def _add_event(self, step: int, **content: Any) -> None:
-        self._events.write_event(Event(wall_time=time.time(), step=step, **content))
-        self._events.flush()
+    @cached_property
+    def _add_event(self) -> Callable[..., None]:
+        """Made at the first row, since tensorboardX imports PyTorch if it can, which takes seconds."""
+        from tensorboardX.event_file_writer import EventsWriter
+        from tensorboardX.proto.event_pb2 import Event
+
+        # SummaryWriter writes from a thread, which a full disk ends. Its callers then wait for ever.
+        events = self._resources.enter_context(closing(EventsWriter(str(self._local / "events"))))
+
+        def add(step: int, **content: Any) -> None:
+            events.write_event(Event(wall_time=time.time(), step=step, **content))
+            events.flush()
+
+        add(self._start_step + 1, session_log={"status": "START"})
+        return add

@@ -1,5 +1,7 @@
 """The optimizer of one stage."""
 
+import functools
+
 import jax.numpy as jnp
 import optax
 from jaxtyping import Array
@@ -21,12 +23,13 @@ def make_optimizer(settings: OptimizerSettings, steps: int) -> optax.GradientTra
         ramp = jnp.minimum((step + 1) / max(settings.ramp_steps, 1), 1)
         remaining = _SCHEDULES[settings.schedule](step / steps)
 
-        def rate(path: str) -> Array:
-            first = settings.learning_rate * _multiplier(settings, path)
+        @functools.cache
+        def descent(multiplier: float) -> Array:
+            first = settings.learning_rate * multiplier
             final = min(settings.final_learning_rate, first)
-            return ramp * (final + (first - final) * remaining)
+            return -ramp * (final + (first - final) * remaining)
 
-        return {path: -rate(path) * update for path, update in updates.items()}, step + 1
+        return {path: descent(_multiplier(settings, path)) * x for path, x in updates.items()}, step + 1
 
     decay = optax.add_decayed_weights(settings.weight_decay)
     direction = (decay, optax.trace(0.9)) if settings.name == "sgd" else (optax.scale_by_adam(), decay)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import jax
@@ -48,6 +48,7 @@ class Trainer:
         build: Callable[..., Any] = partial(architecture.build, dtype=dtype)
         self.segmenter = Blueprint(lambda rngs: build(rngs=rngs))
         self.networks = Blueprint(lambda rngs: nnx.Dict(method.networks(partial(build, rngs=rngs), rngs)))
+        self._layout = cache(lambda stage=None: self.shardings(self.shapes(stage)))
 
     def shapes(self, stage: Stage | None = None) -> TrainState:
         """Of the state within a stage, or before the first."""
@@ -168,9 +169,6 @@ class Trainer:
     def _weight_shardings(self, shapes: Any) -> Any:
         fsdp, whole = self.settings.train.fsdp, self.replicated
         return jax.tree.map(lambda x: divided_weight(x.shape, whole) if fsdp else whole, shapes)
-
-    def _layout(self, stage: Stage | None = None) -> TrainState:
-        return self.shardings(self.shapes(stage))
 
     def _trained(self, stage: Stage, params: Arrays) -> Arrays:
         frozen = self.settings.model.frozen and not stage.fine_tunes

@@ -2,14 +2,16 @@
 
 import io
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import matplotlib
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
 from carjax.workflows.report_pictures import data_url
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 Rows = Sequence[dict[str, Any]]
 
@@ -53,22 +55,24 @@ def heat_colors() -> list[list[int]]:
     return matplotlib.colormaps["inferno"](np.arange(256), bytes=True)[:, :3].tolist()
 
 
-def _figure() -> Figure:
+def _figure() -> "Figure":
+    from matplotlib.figure import Figure  # Only now, so that training does not wait for it.
+
     return Figure(figsize=(12, 4), layout="constrained")
 
 
-def _plot(axes: Axes, rows: Rows, name: str, **style: Any) -> None:
+def _plot(axes: "Axes", rows: Rows, name: str, **style: Any) -> None:
     steps, values = ([row[key] for row in rows if name in row] for key in ("step", name))
     axes.plot(steps, values, marker="." if len(steps) <= _MAX_MARKERS else "", linewidth=1.2, **style)
 
 
-def _finish(axes: Axes, title: str) -> None:
+def _finish(axes: "Axes", title: str) -> None:
     axes.set(xlabel="step", title=title)
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.18), ncols=3, fontsize="small", frameon=False)
 
 
-def _as_url(figure: Figure) -> str:
+def _as_url(figure: "Figure") -> str:
     # Without a fixed salt and date, the same curves would give another file each time.
     with matplotlib.rc_context({"svg.hashsalt": "carjax"}):
         figure.savefig(file := io.BytesIO(), format="svg", metadata={"Date": None})

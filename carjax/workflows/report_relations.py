@@ -7,8 +7,7 @@ from typing import Any
 
 import jax
 import numpy as np
-import scipy.linalg
-import scipy.ndimage
+import scipy
 from jaxtyping import Array
 
 from carjax import hosts

@@ -7,8 +7,8 @@ import pytest
 
 PROGRAM = """
 import os, sys
-from carjax.allocator import restart_with_huge_pages
-restart_with_huge_pages()
+from carjax.allocator import prepare_process
+prepare_process()
 print(os.environ["GLIBC_TUNABLES"], sys.argv[1])
 """
 

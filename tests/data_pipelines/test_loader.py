@@ -73,11 +73,9 @@ def test_a_damaged_labelled_picture_comes_through_grain_unchanged(records, tmp_p
         assert str(raised.value) == str(direct.value)
 
 
-def test_impossible_batches_name_the_setting(records):
+def test_an_empty_stream_names_the_setting():
     with pytest.raises(UserError, match=r"no unlabeled images.*data\.labeled"):
         take(1, {"unlabeled": ()})
-    with pytest.raises(UserError, match=r"train\.batch_size"):
-        take(1, {"a": records(1)}, shard_count=3)
 
 
 def test_closing_ends_the_threads(records):

@@ -184,7 +184,8 @@ class _Window:
 
     def cut_mask(self, mask: Mask) -> Mask:
         crop = np.full(self.cropping.size, IGNORE, np.uint8)
-        crop[: self.rows.count, : self.columns.count] = mask[self.rows.nearest()][:, self.columns.nearest()]
+        rows, columns = self.rows, self.columns
+        crop[: rows.count, : columns.count] = mask.take(rows.nearest(), 0).take(columns.nearest(), 1)
         return crop
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import cv2
 import numpy as np
 import PIL.Image
 from jaxtyping import Int, Shaped
@@ -117,8 +118,10 @@ def from_values(values: Shaped[np.ndarray, "height width"], encoding: Encoding, 
     """Class numbers from the values stored in the file at `path`."""
     if unknown := [value for value in distinct(values)[0].tolist() if value not in encoding.values]:
         raise UserError(f"{path} holds values that are no class of this dataset: {some_of(unknown)}. {_CURE}")
-    table = np.zeros(max(encoding.values) + 1, np.uint8)
+    table = np.zeros(max(255, *encoding.values) + 1, np.uint8)
     table[list(encoding.values)] = list(encoding.values.values())
+    if values.dtype == np.uint8:
+        return cv2.LUT(values, table[:256])
     return table[values.astype(np.intp, order="C")]
 
 

@@ -86,8 +86,12 @@ def preset_config(name: str, data: str | Path, changes: Mapping[str, Any]) -> Co
     return with_changes(default_config(), {**choose(PRESETS, "--preset", name).settings, **source, **changes})
 
 
+def _ideal_patch(preset: Preset, size: tuple[int, int]) -> float:
+    return math.sqrt(math.prod(size) / preset.patches)
+
+
 def patch_size_for(preset: Preset, size: tuple[int, int]) -> int:
-    return int(np.clip(round(math.sqrt(math.prod(size) / preset.patches)), *_PATCH_SIZES))
+    return int(np.clip(round(_ideal_patch(preset, size)), *_PATCH_SIZES))
 
 
 def fitted(
@@ -95,7 +99,7 @@ def fitted(
 ) -> Settings:
     """Takes the resolution, the crop and the steps from the labelled pictures."""
     preset, (height, width) = PRESETS[name], typical_size(records.labeled)
-    ideal = math.sqrt(height * width / preset.patches)
+    ideal = _ideal_patch(preset, (height, width))
     patch = changes.get("model.patch_size", patch_size_for(preset, (height, width)))
     resize = changes.get("data.resize", min(1.0, round(_PATCH_SIZES[1] / ideal, 2)))
     # A view of a very long picture is cut short, so that it has no more patches than a window.

@@ -4,6 +4,7 @@ On a CPU, every step maps its temporary memory afresh, and with ordinary pages t
 the step. glibc asks for huge pages only if it is told to when the process starts.
 """
 
+import atexit
 import gc
 import os
 import platform
@@ -24,5 +25,6 @@ def prepare_process() -> None:
     """Restarts this process once, with huge pages. Only a command's entry point may call it."""
     # Importing and tracing make millions of lasting objects, which Python would search again and again.
     gc.set_threshold(100_000)
+    atexit.register(gc.freeze)  # Nor need it search them at the end.
     if variables := huge_page_variables():
         os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], os.environ | variables)

@@ -144,10 +144,10 @@ def _fold(taps: _Taps, x: Array, axes: tuple[int, ...], shape: tuple[int, ...]) 
 def _split_axes(taps: _Taps, kernel: Array) -> tuple[tuple[int, ...], tuple[int, ...]]:
     """Chooses the image axes to unfold and those to fold."""
     _, _, inputs, outputs = kernel.shape
+    if taps.size == taps.stride == 1:
+        return (), ()
     if taps.stride > 1 or inputs * taps.size < outputs:
         return (1, 2), ()
-    if taps.size == 1:
-        return (), ()
     if outputs * taps.size < inputs:
         return (), (1, 2)
     return (2,), (1,)
@@ -172,14 +172,16 @@ def _rows(x: Array) -> Array:
     return x.reshape(-1, x.shape[-1])
 
 
-def _as_products(taps: _Taps, x: Array, kernel: Array) -> Array:
+def _cpu(taps: _Taps, x: Array, kernel: Array) -> Array:
     unfolded, folded = _split_axes(taps, kernel)
+    if x.dtype == jnp.float32 and taps.size > 1 and unfolded:
+        return _native(taps, x, kernel)  # It is as fast as the product alone, and needs no copies.
     patches = _unfold(taps, x, unfolded)
     result = product(_rows(patches), _as_matrix(_arrange(kernel, unfolded, folded), x.dtype))
     return _fold(taps, result.reshape(*patches.shape[:3], -1), folded, patches.shape)
 
 
-def _as_products_backward(taps: _Taps, x: Array, kernel: Array, grad: Array) -> tuple[Array, Array]:
+def _cpu_backward(taps: _Taps, x: Array, kernel: Array, grad: Array) -> tuple[Array, Array]:
     unfolded, folded = _split_axes(taps, kernel)
     arranged, arrange_back = jax.vjp(lambda kernel: _arrange(kernel, unfolded, folded), kernel)
     # Tied to the gradient, the patches are made again, and not kept from the forward pass.
@@ -193,11 +195,11 @@ def _as_products_backward(taps: _Taps, x: Array, kernel: Array, grad: Array) -> 
 
 @partial(jax.custom_vjp, nondiff_argnums=(0,))
 def _convolve(taps: _Taps, x: Array, kernel: Array) -> Array:
-    return lax.platform_dependent(x, kernel, cpu=partial(_as_products, taps), default=partial(_native, taps))
+    return lax.platform_dependent(x, kernel, cpu=partial(_cpu, taps), default=partial(_native, taps))
 
 
 def _backward(taps: _Taps, operands: tuple[Array, Array], grad: Array) -> tuple[Array, Array]:
-    forms = {"cpu": _as_products_backward, "default": _native_backward}
+    forms = {"cpu": _cpu_backward, "default": _native_backward}
     if taps.dilation > 1 and taps.stride == 1:
         forms["cuda"] = _cudnn_backward
     return lax.platform_dependent(*operands, grad, **{name: partial(f, taps) for name, f in forms.items()})

@@ -204,7 +204,8 @@ def _jitted_predict(description: Description, as_masks: bool) -> Callable[[Varia
         logits = blueprint.bind(variables).predict(images)
         return from_logits(logits) if as_masks else jnp.moveaxis(softmax(logits), -1, 1)
 
-    return jax.jit(predict, in_shardings=hardware.shardings(jax.local_devices()))
+    shardings = hardware.shardings(jax.local_devices())
+    return jax.jit(predict, in_shardings=shardings, compiler_options=hardware.compiler_options())
 
 
 def _one_ahead(batches: Iterable[Iterable[Result]]) -> Iterator[Result]:

@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array, Float, UInt8
 
 from carjax.inference.windows import Planes, Window
-from carjax.ops.planes import softmax, top_class, top_score
+from carjax.ops.planes import top_class, top_probability
 from data_pipelines.dataset import Mask
 
 _BLOCK = 2048
@@ -25,7 +25,7 @@ class Prediction(NamedTuple):
 
 def from_logits(logits: Float[Array, "b height width classes"]) -> UInt8[Array, "b 2 height width"]:
     """The two planes of a `Prediction`, so that little has to leave the device."""
-    confidence = jnp.round(255 * top_score(softmax(logits.astype(jnp.float32))))
+    confidence = jnp.round(255 * top_probability(logits.astype(jnp.float32)))
     return jnp.stack([top_class(logits).astype(jnp.uint8), confidence.astype(jnp.uint8)], 1)
 
 

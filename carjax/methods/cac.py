@@ -17,7 +17,7 @@ from carjax.ops.color import strong_colors
 from carjax.ops.contrast import contrastive_loss
 from carjax.ops.grid import Grid
 from carjax.ops.normalization import unit_vectors
-from carjax.ops.planes import softmax, top_class, top_score
+from carjax.ops.planes import top_class, top_probability
 from carjax.ops.warp import flow_between, warp
 
 _WIDTH, _STRIDE = 128, 8
@@ -83,7 +83,7 @@ class Cac(Supervised):
         features, logits = (grid.resample(x, projector.grid, shape) for x in (output.features, output.logits))
         labels = jnp.where(projector.grid.sample(crops["valid"], shape), top_class(logits), -1)
         embeddings = projector(features.astype(output.features.dtype))
-        return Cells(embeddings, lax.stop_gradient(top_score(softmax(logits))), labels)
+        return Cells(embeddings, lax.stop_gradient(top_probability(logits)), labels)
 
     def negatives(self, context: Context, cells: Cells) -> tuple[Array, Array]:
         """As many from each crop, without replacement, so that only they leave their device."""

@@ -18,7 +18,7 @@ from carjax.networks.carnet import CARNet, EncoderRelation
 from carjax.networks.segmenter import Segmentation, Segmenter
 from carjax.ops.class_queues import ClassQueues, sample_by_class
 from carjax.ops.confidence import empty_bank, noisy_and_reliable, noisy_percentile, update_bank
-from carjax.ops.planes import softmax, top_score
+from carjax.ops.planes import softmax, top_probability
 from carjax.ops.relation import relation_loss
 from carjax.ops.views import interleave
 from carjax.ops.vote import correct_labels, pixel_votes, vote
@@ -83,8 +83,7 @@ class Card(SelfTraining):
         """Eq. 5 and 7 to 12. Votes are cast between cells of the feature map and interpolated to pixels."""
         card, train = self.settings.card, self.settings.train
         output, labels = self.ask_teacher(context, crops)
-        probabilities = softmax(output.pixel_logits)
-        confidence = top_score(probabilities)
+        probabilities, confidence = softmax(output.pixel_logits), top_probability(output.pixel_logits)
         relation = context.networks["relation"]
         embeddings, grid = lax.stop_gradient(relation(output.levels, train=False)), relation.grid
 
@@ -152,5 +151,4 @@ class Card(SelfTraining):
 
 
 def _rows(cells: Array) -> Array:
-    """`[b, h, w, ...] -> [b, h * w, ...]`."""
-    return cells.reshape(len(cells), -1, *cells.shape[3:])
+    return lax.collapse(cells, 1, 3)

@@ -13,7 +13,7 @@ from carjax.methods.base import Batch, Context, Crops, Loss, Stage
 from carjax.methods.self_training import Lesson, Lessons, SelfTraining, pixel_logits
 from carjax.ops.color import strong_colors
 from carjax.ops.losses import cross_entropy, hard_pixels
-from carjax.ops.planes import softmax, top_score
+from carjax.ops.planes import top_probability
 from carjax.ops.views import complementary_masks, interleave, on_pixels, paste, unimatch_boxes
 from data_pipelines.dataset import IGNORE
 
@@ -32,7 +32,7 @@ class UniMatch(SelfTraining):
     def loss(self, context: Context, batch: Batch) -> Loss:
         crops = batch["unlabeled"]
         weak, labels = self.ask_teacher(context, crops)
-        sure = top_score(softmax(weak.pixel_logits)) >= self.settings.unimatch.threshold
+        sure = top_probability(weak.pixel_logits) >= self.settings.unimatch.threshold
         lessons = {
             name: self._view(context, crops, labels, jnp.where(sure, labels, IGNORE)) for name in _VIEWS
         }

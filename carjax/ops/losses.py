@@ -1,11 +1,10 @@
 """Losses over pixels. A label outside `[0, classes)`, such as `IGNORE`, counts in no sum and no mean."""
 
-import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Integer
 
-from carjax.ops.planes import plane_numbers, to_planes
+from carjax.ops.planes import plane_max, plane_numbers, plane_sum, softmax, to_planes
 
 
 def cross_entropy(
@@ -22,15 +21,20 @@ def cross_entropy(
     gradient (CARD Eq. 13, 15 and 16). With `class_weights`, the mean weights each pixel by its label.
     """
     planes, labels = to_planes(logits), labels.astype(jnp.int32)
-    shifted = planes - lax.stop_gradient(planes.max(0))
-    normalizer = jnp.exp(shifted).sum(0)
-    losses = (jnp.log(normalizer) - shifted.sum(0, where=plane_numbers(planes) == labels)) * pixel_weights
+    shifted = planes - plane_max(planes)
+    normalizer = plane_sum(jnp.exp(shifted))
+    losses = (jnp.log(normalizer) - _of_label(shifted, labels)) * pixel_weights
     if self_weighted:
         losses /= lax.stop_gradient(normalizer)
     table = jnp.ones(len(planes)) if class_weights is None else jnp.asarray(class_weights)
     weights = table.at[labels].get(mode="fill", fill_value=0, wrap_negative_indices=False)
     total = weights.sum()
     return jnp.sum(weights * losses) / jnp.where(total > 0, total, 1)
+
+
+def _of_label(planes: Array, labels: Array) -> Array:
+    """Zero where the label is no class."""
+    return plane_sum(jnp.where(plane_numbers(planes) == labels, planes, 0))
 
 
 def hard_pixels(
@@ -41,9 +45,8 @@ def hard_pixels(
     below: float = 0.7,
 ) -> Bool[Array, "*pixels"]:
     """OHEM: the pixels whose label's probability is at most `below`, or else the `at_least` hardest."""
-    planes = jax.nn.softmax(to_planes(lax.stop_gradient(logits)), 0)
-    chosen = plane_numbers(planes) == labels
-    probabilities = jnp.where(chosen.any(0), planes.sum(0, where=chosen), 2)
+    planes, labels = to_planes(softmax(lax.stop_gradient(logits))), labels.astype(jnp.int32)
+    probabilities = jnp.where((labels >= 0) & (labels < len(planes)), _of_label(planes, labels), 2)
 
     # Bisection needs only sums, where a sort would gather the batch on one device.
     def halve(_: Array, bounds: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -65,8 +68,8 @@ def probability_error(
     valid: Bool[Array, "*pixels"],
 ) -> Float[Array, ""]:
     """The mean of `(softmax(logits) - target) ** 2` over classes and valid pixels; zero if there are none."""
-    errors = (jax.nn.softmax(to_planes(logits), 0) - to_planes(target)) ** 2
-    return jnp.sum(errors.mean(0), where=valid) / jnp.maximum(valid.sum(), 1)
+    errors = to_planes(softmax(logits) - target) ** 2
+    return jnp.sum(plane_sum(errors) / len(errors), where=valid) / jnp.maximum(valid.sum(), 1)
 
 
 def sigmoid_ramp(step: Array, steps: float) -> Array | float:

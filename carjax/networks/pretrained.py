@@ -3,11 +3,12 @@
 import logging
 from pathlib import Path
 
-from carjax.config import ModelSettings, choose
+from carjax.config import ModelSettings
 from carjax.networks.segmenter import BACKBONES, PREPROCESSING, Architecture, Segmenter
 from carjax.networks.variables import Blueprint
 from carjax.networks.weight_files import Tensors, read_tensors
 from carjax.networks.weight_import import import_dinov2, import_flownet, import_weights, layout_of
+from carjax.schema import choose
 from data_pipelines.errors import UserError
 
 

@@ -1,13 +1,12 @@
 """Parts of networks whose activations the backward pass can compute again, rather than keep."""
 
-from collections.abc import Callable
 from functools import wraps
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import jax
 from flax import nnx
 
-Call = TypeVar("Call", bound=Callable[..., Any])
+from carjax.networks.tracing import Call, on_a_copy
 
 
 def rematerialize(network: nnx.Module) -> None:
@@ -24,12 +23,8 @@ def recomputable(method: Call) -> Call:
         if not getattr(module, "rematerialized", False):
             return method(module, *arguments, **options)
 
-        @jax.checkpoint
-        def on_a_copy() -> tuple[Any, nnx.State]:
-            copy = nnx.merge(*nnx.split(module), copy=True)
-            return method(copy, *arguments, **options), nnx.state(copy, nnx.BatchStat)
-
-        result, statistics = on_a_copy()
+        pure = jax.checkpoint(lambda: on_a_copy(method, *nnx.split(module), *arguments, **options))
+        result, statistics = pure()
         nnx.update(module, statistics)
         return result
 

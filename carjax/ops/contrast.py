@@ -8,6 +8,8 @@ from jaxtyping import Array, Bool, Float, Integer
 from carjax.ops.blocks import map_row_blocks
 from carjax.ops.matmul import matmul, transpose
 
+_TEMPERATURE = 0.1
+
 
 def contrastive_loss(
     anchors: Float[Array, "b n d"],
@@ -16,8 +18,6 @@ def contrastive_loss(
     counted: Bool[Array, "b n"],
     negatives: Float[Array, "m d"],
     negative_labels: Integer[Array, " m"],
-    *,
-    temperature: float = 0.1,
 ) -> Float[Array, ""]:
     """InfoNCE of unit vectors, averaged over the `counted` anchors; zero if there are none.
 
@@ -30,7 +30,7 @@ def contrastive_loss(
         own = jnp.sum(anchors * positives, -1, keepdims=True, dtype=jnp.float32)
         others = matmul(anchors.reshape(labels.size, -1), columns).reshape(*labels.shape, -1)
         differs = (negative_labels >= 0) & (negative_labels != labels[..., None])
-        return jnp.log1p(jnp.sum(jnp.exp((others - own) / temperature), -1, where=differs))
+        return jnp.log1p(jnp.sum(jnp.exp((others - own) / _TEMPERATURE), -1, where=differs))
 
     each = map_row_blocks(losses, anchors, positives, labels)
     return jnp.sum(each, where=counted) / jnp.maximum(counted.sum(), 1)

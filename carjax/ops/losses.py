@@ -6,6 +6,8 @@ from jaxtyping import Array, Bool, Float, Integer
 
 from carjax.ops.planes import plane_max, plane_numbers, plane_sum, softmax, to_planes
 
+_HARD_BELOW = 0.7
+
 
 def cross_entropy(
     logits: Float[Array, "*pixels classes"],
@@ -42,9 +44,8 @@ def hard_pixels(
     labels: Integer[Array, "*pixels"],
     *,
     at_least: int,
-    below: float = 0.7,
 ) -> Bool[Array, "*pixels"]:
-    """OHEM: the pixels whose label's probability is at most `below`, or else the `at_least` hardest."""
+    """OHEM: the pixels whose label's probability is at most 0.7, or else the `at_least` hardest."""
     planes, labels = to_planes(softmax(lax.stop_gradient(logits))), labels.astype(jnp.int32)
     probabilities = jnp.where((labels >= 0) & (labels < len(planes)), _of_label(planes, labels), 2)
 
@@ -54,7 +55,7 @@ def hard_pixels(
         enough = jnp.sum(probabilities <= middle) >= at_least
         return jnp.where(enough, bounds[0], middle), jnp.where(enough, middle, bounds[1])
 
-    return probabilities <= lax.fori_loop(0, 24, halve, (jnp.float32(below), jnp.float32(1)))[1]
+    return probabilities <= lax.fori_loop(0, 24, halve, (jnp.float32(_HARD_BELOW), jnp.float32(1)))[1]
 
 
 def balancing_weights(counts: Float[Array, " classes"], power: float) -> Float[Array, " classes"]:

@@ -12,6 +12,7 @@ from carjax.ops.normalization import unit_vectors
 Features = Float[Array, "b h w d"]
 
 _CUTOUT_SHARE = 0.4
+_PUSH_LENGTH = 2.0
 
 
 def drop_channels(key: PRNGKeyArray, x: Features) -> Features:
@@ -29,9 +30,7 @@ def drop_peaks(key: PRNGKeyArray, x: Features) -> Features:
     return x * (means < jax.random.uniform(key, minval=0.7, maxval=0.9) * means.max((1, 2), keepdims=True))
 
 
-def push_adversarially(
-    key: PRNGKeyArray, x: Features, decode: Callable[[Features], Array], *, length: float = 2.0
-) -> Features:
+def push_adversarially(key: PRNGKeyArray, x: Features, decode: Callable[[Features], Array]) -> Features:
     """VAT: one power iteration towards the change of each image that moves `softmax(decode(x))` most.
 
     The iteration is the KL divergence's Hessian times a random direction. CCT takes that as a finite
@@ -42,7 +41,7 @@ def push_adversarially(
     [direction] = jax.linear_transpose(forward, fixed)(p * (change - jnp.sum(p * change, -1, keepdims=True)))
     # Scaled to its largest value first, since a saturated softmax leaves it too small to square.
     direction = direction / jnp.maximum(jnp.abs(direction).max((1, 2, 3), keepdims=True), 1e-30)
-    return x + length * lax.stop_gradient(unit_vectors(direction.reshape(len(x), -1)).reshape(x.shape))
+    return x + _PUSH_LENGTH * lax.stop_gradient(unit_vectors(direction.reshape(len(x), -1)).reshape(x.shape))
 
 
 def cut_out(key: PRNGKeyArray, x: Features, labels: Integer[Array, "b h w"], classes: int) -> Features:

@@ -8,6 +8,8 @@ from carjax.ops.matmul import product
 from carjax.ops.normalization import unit_vectors
 from carjax.ops.prototypes import ABSENT, class_prototypes
 
+_TEMPERATURE = 0.5
+
 
 def reconstruct(
     target: Float[Array, "b n d"],
@@ -15,7 +17,6 @@ def reconstruct(
     source_labels: Integer[Array, "b m"],
     *,
     classes: int,
-    temperature: float = 0.5,
 ) -> Float[Array, "b n d"]:
     """Each `target` feature as a mixture of the class means of `source`, by a softmax of their cosines.
 
@@ -23,4 +24,4 @@ def reconstruct(
     """
     prototypes, present = class_prototypes(source, source_labels, classes)
     cosines = product(unit_vectors(target), unit_vectors(prototypes).mT)
-    return product(jax.nn.softmax(jnp.where(present[:, None], cosines / temperature, ABSENT)), prototypes)
+    return product(jax.nn.softmax(jnp.where(present[:, None], cosines / _TEMPERATURE, ABSENT)), prototypes)

@@ -160,7 +160,7 @@ class Checkpoints(AbstractContextManager):
         return about
 
     def _load(self, step: int, wanted: dict[str, Any], *, in_part: bool = False) -> dict[str, Any]:
-        expected, context = self._about(step).get("checksums", {}), ocp.Context()
+        about, context = self._about(step), ocp.Context()
         context.pytree.loading.partial_load = in_part
         # Orbax's own barrier would wait in vain for a host whose part is damaged.
         context.multiprocessing.primary_host = hosts.index()
@@ -168,7 +168,7 @@ class Checkpoints(AbstractContextManager):
         with self._reading(step), context:
             tree = hosts.together(lambda: self._checkpointer.load(step, wanted))
             for name, found in _checksums(tree).items():
-                if found != expected.get(name, found):
+                if found != about["checksums"].get(name, found):
                     raise ValueError(f"{name} has changed since it was saved")
         return tree
 

@@ -20,8 +20,9 @@ import PIL.Image
 import carjax
 from benchmarks import options, runs
 from benchmarks.steadying import LABELED
-from carjax.config import Settings, default_config, walk
+from carjax.config import Settings, default_config
 from carjax.inference.scores import Scores
+from carjax.schema import walk
 from carjax.workflows.presets import PRESETS
 from data_pipelines.dataset import IGNORE, Image, Mask
 from data_pipelines.sources import open_dataset

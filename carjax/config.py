@@ -4,48 +4,29 @@ Config files and flags edit the `ConfigDict` from `default_config`. `Settings.of
 """
 
 import dataclasses
-import math
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
-from numbers import Real
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
 
 from ml_collections import ConfigDict, FieldReference
 
+from carjax.schema import (
+    NOT_NEGATIVE,
+    POSITIVE,
+    RANGE,
+    SCALES,
+    SIZE,
+    Rule,
+    between,
+    build,
+    one_of,
+    setting,
+    walk,
+)
 from data_pipelines.errors import UserError
 
-
-class Rule(NamedTuple):
-    text: str
-    holds: Callable[[Any], bool]
-
-
-def one_of(*choices: object) -> Rule:
-    return Rule("one of " + ", ".join(map(str, choices)), lambda value: value in choices)
-
-
-def between(low: float, high: float) -> Rule:
-    return Rule(f"from {low} to {high}", lambda value: low <= value <= high)
-
-
-def _is_pair(value: tuple, kind: Any) -> bool:
-    return len(value) == 2 and all(isinstance(x, kind) and 0 < x < math.inf for x in value)
-
-
-POSITIVE = Rule("above 0", lambda value: 0 < value < math.inf)
-NOT_NEGATIVE = Rule("0 or more", lambda value: 0 <= value < math.inf)
-SIZE = Rule("(height, width), 16 or more", lambda value: _is_pair(value, int) and min(value) >= 16)
-RANGE = Rule("(low, high), above 0", lambda value: _is_pair(value, (int, float)) and value[0] <= value[1])
-SCALES = Rule(
-    "one or more numbers from 0.25 to 2",
-    lambda value: bool(value) and all(isinstance(x, Real) and 0.25 <= float(x) <= 2 for x in value),
-)
 OPTIMIZER = one_of("adamw", "sgd")
 SCHEDULE = one_of("poly", "slow_start", "halfway")
-
-
-def setting(default: Any, meaning: str, rule: Rule | None = None) -> Any:
-    return field(default=default, metadata={"meaning": meaning, "rule": rule})
 
 
 @dataclass(frozen=True)
@@ -185,8 +166,8 @@ class SelfTrainingSettings:
     )
     mix: str = setting(
         "classmix",
-        "What is pasted into each unlabelled crop from the next: half its classes, a box, or nothing.",
-        one_of("classmix", "cutmix", "none"),
+        "What is pasted into each unlabelled crop from the next: half its classes, or nothing.",
+        one_of("classmix", "none"),
     )
     paste_labeled: bool = setting(
         True, "Pastes half the classes of a labelled crop into each unlabelled one."
@@ -383,7 +364,7 @@ class Settings:
     @classmethod
     def of(cls, config: ConfigDict | Mapping[str, Any]) -> "Settings":
         """Raises a `UserError` that lists every value which breaks its rule."""
-        settings = _build(cls, config)
+        settings = build(cls, config)
         problems = [
             f"{name} is {value!r}. It must be {rule.text}."
             for name, value, about in walk(settings)
@@ -423,29 +404,3 @@ def with_changes(config: ConfigDict, changes: Mapping[str, Any]) -> ConfigDict:
         except TypeError as error:
             raise UserError(f"{name} is {value!r}. It must be like {defaults[name]!r}.") from error
     return config
-
-
-def walk(group: Any, prefix: str = "") -> Iterator[tuple[str, Any, Mapping[str, Any]]]:
-    """Each setting's dotted name, its value, and its `meaning` and `rule`."""
-    for item in dataclasses.fields(group):
-        value = getattr(group, item.name)
-        if dataclasses.is_dataclass(value):
-            yield from walk(value, f"{prefix}{item.name}.")
-        else:
-            yield prefix + item.name, value, item.metadata
-
-
-def choose(table: Mapping[str, Any], name: str, value: str) -> Any:
-    """`table[value]`, where `value` comes from the setting `name`."""
-    if value not in table:
-        raise UserError(f"{name} is {value!r}. It must be one of {', '.join(table)}.")
-    return table[value]
-
-
-def _build(kind: Any, values: Mapping[str, Any]) -> Any:
-    def convert(default: Any, value: Any) -> Any:
-        if dataclasses.is_dataclass(default):
-            return _build(type(default), value)
-        return type(default)(value) if isinstance(default, str | tuple) else value
-
-    return kind(**{name: convert(getattr(kind, name), value) for name, value in values.items()})

@@ -8,7 +8,8 @@ and `:davss` take them as `video.key_model` and `video.update_model`, and train 
 
 from ml_collections import ConfigDict
 
-from carjax.config import choose, default_config
+from carjax.config import default_config
+from carjax.schema import choose
 
 _FORMS: dict[str, dict[str, object]] = {
     "key": {"data.split": "train"},

@@ -134,8 +134,7 @@ class Card(Method):
         mixed = Lesson(self.strong_view(images), denoised.corrected, reliable_labels)
         if options.mix != "none":
             neighbours = Lesson(*(x.roll(frames, 0) for x in mixed))
-            draw_region = {"classmix": views.random_classes, "cutmix": views.random_boxes}[options.mix]
-            mixed = mixed.paste(draw_region(neighbours.labels), neighbours)
+            mixed = mixed.paste(views.random_classes(neighbours.labels), neighbours)
         if crops is not None:
             mask = crops["mask"].long()
             lessons["labeled"] = labeled = Lesson(self.student_view(crops["image"]), mask, mask)

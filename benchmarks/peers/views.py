@@ -34,13 +34,6 @@ def jitter_colors(images: Tensor, strength: float) -> Tensor:
     return (images - grey).mul_(saturation).add_(grey).clamp_(0, 255)
 
 
-def random_boxes(labels: Tensor) -> Tensor:
-    area, aspect, top, left = torch.rand(4, len(labels), 1, device=labels.device)
-    area, aspect = 0.2 + 0.3 * area, torch.exp2(2 * aspect - 1)
-    height, width = (area * aspect).sqrt(), (area / aspect).sqrt()
-    return _boxes(labels, top * (1 - height), left * (1 - width), height, width)
-
-
 def unimatch_boxes(labels: Tensor, draws: Tensor | None = None) -> Tensor:
     """`draws` are uniform, `[5, batch, tries]`. Trying many boxes at once needs no loop on the host."""
     if draws is None:

@@ -11,7 +11,8 @@ from typing import Any
 
 from benchmarks.jobs import ROOT, as_flags
 from benchmarks.speed.case import Side
-from carjax.config import Settings, walk
+from carjax.config import Settings
+from carjax.schema import walk
 
 _STEPS = 6
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float32
 
-from carjax.config import SCALES
+from carjax.schema import SCALES
 from data_pipelines.errors import UserError
 from data_pipelines.sizes import scaled
 

@@ -11,7 +11,7 @@ from carjax.methods.supervised import Supervised
 from carjax.networks.segmenter import Segmentation
 from carjax.ops.losses import cross_entropy
 from carjax.ops.planes import top_class
-from carjax.ops.views import deinterleave, interleave, paste, random_boxes, random_classes, rolled
+from carjax.ops.views import deinterleave, interleave, paste, random_classes, rolled
 from data_pipelines.dataset import IGNORE
 
 
@@ -68,20 +68,17 @@ class SelfTraining(Supervised):
         options, lessons = self.settings.self_training, {}
         frames = batch["clips"]["valid"].shape[1] if "clips" in batch else 1
         mixed = Lesson(self.strong_view(context, unlabeled_crops(batch)), labels, reliable_labels)
-        if options.mix != "none":
-            neighbours = rolled(mixed, frames)
-            if options.mix == "classmix":
-                region = random_classes(context.rngs.mix(), neighbours.labels, self.classes)
-            else:
-                region = random_boxes(context.rngs.mix(), labels.shape)
-            mixed = paste(region, neighbours, mixed)
+
+        def with_classes_of(source: Lesson, target: Lesson) -> Lesson:
+            return paste(random_classes(context.rngs.mix(), source.labels, self.classes), source, target)
+
+        if options.mix == "classmix":
+            mixed = with_classes_of(rolled(mixed, frames), mixed)
         if "labeled" in batch:
             lessons["labeled"] = self.labeled_lesson(context, batch["labeled"])
             if options.paste_labeled:
                 labeled = jax.tree.map(lambda x: jnp.repeat(x, frames, axis=0), lessons["labeled"])
-                mixed = paste(
-                    random_classes(context.rngs.mix(), labeled.labels, self.classes), labeled, mixed
-                )
+                mixed = with_classes_of(labeled, mixed)
         return lessons | {"unlabeled": mixed}
 
     def study(self, context: Context, lessons: Lessons) -> Segmentation:

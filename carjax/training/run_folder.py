@@ -11,7 +11,8 @@ from typing import Any
 import filelock
 
 import carjax
-from carjax.config import Settings, walk
+from carjax.config import Settings
+from carjax.schema import walk
 from carjax.training.buckets import locked
 from data_pipelines.clips import Clip, Source, Streams
 from data_pipelines.errors import UserError

@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 
 import jax
 
-from carjax.config import Settings, VideoSettings, choose
+from carjax.config import Settings, VideoSettings
 from carjax.methods import METHODS, Method
 from carjax.methods.propagation import PROPAGATIONS
 from carjax.networks.segmenter import BACKBONES, Architecture
+from carjax.schema import choose
 from carjax.training.feed import Feed
 from carjax.workflows.scoring import scorable, warn_if_trained_on
 from data_pipelines.checks import check_partition

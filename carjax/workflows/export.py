@@ -6,10 +6,10 @@ from numbers import Integral
 from pathlib import Path
 
 from carjax import terminal
-from carjax.config import choose
 from carjax.inference.model_files import write_model
 from carjax.inference.portable import WRITERS, write_portable
 from carjax.inference.video_model import VideoModel
+from carjax.schema import choose
 from carjax.workflows.load import load
 from data_pipelines.errors import UserError
 from data_pipelines.formats import local_path, refuse_existing

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from ml_collections import ConfigDict
 
-from carjax.config import Settings, choose, default_config, with_changes
+from carjax.config import Settings, default_config, with_changes
 from carjax.networks.dinov2 import WINDOW_PATCHES
+from carjax.schema import choose
 from data_pipelines.sizes import typical_size
 from data_pipelines.splits import Partition
 

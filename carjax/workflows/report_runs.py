@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from carjax.config import walk
+from carjax.schema import walk
 from carjax.training.metrics_log import read_metrics
 from carjax.training.run_folder import FREE_ON_RESUME, RunFolder
 from data_pipelines.errors import UserError

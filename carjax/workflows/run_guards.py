@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 from carjax import hardware, hosts
-from carjax.config import walk
 from carjax.inference.model_files import is_model
+from carjax.schema import walk
 from carjax.training.checkpoints import Checkpoints
 from carjax.training.run_folder import RunFolder, fingerprints
 from carjax.workflows.experiment import Experiment

@@ -1,6 +1,7 @@
 """Writes `docs/settings.md`."""
 
-from carjax.config import Settings, walk
+from carjax.config import Settings
+from carjax.schema import walk
 
 
 def as_markdown() -> str:

@@ -222,7 +222,7 @@ def test_tuned_peer_differs_only_by_rounding(run):
 
 @pytest.mark.parametrize(
     ("recipe", "mix"),
-    [("", "classmix"), ("", "cutmix"), ("tdc", "none"), ("unimatch", "none"), ("card_tdc", "classmix")],
+    [("", "classmix"), ("tdc", "none"), ("unimatch", "none"), ("card_tdc", "classmix")],
 )
 @pytest.mark.parametrize("tuned", [False, True])
 def test_every_weight_gets_a_gradient_through_the_strong_views(tuned, recipe, mix):

@@ -18,7 +18,7 @@ EXTENDED = {
     "data.color_jitter": 0.4,
     "train.labeled_weight": 0.5,
     "train.class_balance": 0.5,
-    "self_training.mix": "cutmix",
+    "self_training.mix": "classmix",
     "self_training.paste_labeled": True,
     "card.pairs": "balanced",
     "card.relation_scale": 10.0,

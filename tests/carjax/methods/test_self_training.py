@@ -90,7 +90,12 @@ def test_the_student_learns_masks_and_the_teachers_labels_but_no_padding(
 
 @pytest.mark.parametrize(
     ("mix", "paste_labeled", "sources"),
-    [("none", False, {0}), ("classmix", False, {0, 1}), ("none", True, {0, 2}), ("cutmix", True, {0, 1, 2})],
+    [
+        ("none", False, {0}),
+        ("classmix", False, {0, 1}),
+        ("none", True, {0, 2}),
+        ("classmix", True, {0, 1, 2}),
+    ],
 )
 def test_mixing_moves_labels_with_their_pixels(make_method, mix, paste_labeled, sources):
     method = make_method({"self_training.mix": mix, "self_training.paste_labeled": paste_labeled})

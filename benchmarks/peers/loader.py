@@ -65,7 +65,7 @@ class Crops(Dataset):
 
 
 class Loader(Side):
-    stored_calls = STORED_BATCHES
+    untimed_calls = STORED_BATCHES
 
     def __init__(self, loading: Loading):
         workers = min(os.cpu_count() or 1, _MAX_WORKERS)

@@ -36,8 +36,8 @@ class Case(NamedTuple):
 class Side(ABC):
     is_resident = True
     """Or else each call is a new process."""
-    stored_calls = 0
-    """How many it can answer from work done while it waited. A turn makes those before its clock starts."""
+    untimed_calls = 1
+    """Made before a resident side's turn, to warm its memory and use up work done while it waited."""
 
     @abstractmethod
     def call(self) -> None:

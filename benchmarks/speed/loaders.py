@@ -63,7 +63,7 @@ def _case(about: str, loading: Loading) -> Case:
 
 
 class Loader(Side):
-    stored_calls = STORED_BATCHES
+    untimed_calls = STORED_BATCHES
 
     def __init__(self, loading: Loading):
         self._batches = train_batches(

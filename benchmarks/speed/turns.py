@@ -18,7 +18,6 @@ from carjax import terminal
 from carjax.allocator import huge_page_variables
 from data_pipelines.errors import UserError
 
-# A turn starts with an idle device, a full loader and cold memory, which a long one averages out.
 _TURN_SECONDS, _TURN_CALLS, _AMPLE_SECONDS = 1.0, 3, 6.0
 
 _side: Side
@@ -69,13 +68,13 @@ def _warm_up() -> int:
     """Returns the calls in a turn."""
     if not _side.is_resident:
         return 1
-    call = _turn(max(1, _side.stored_calls))
-    return math.ceil(max(_TURN_SECONDS / call, min(_TURN_CALLS, _AMPLE_SECONDS / call), _side.stored_calls))
+    call = _turn(_side.untimed_calls)
+    return math.ceil(max(_TURN_SECONDS / call, min(_TURN_CALLS, _AMPLE_SECONDS / call), _side.untimed_calls))
 
 
 def _turn(calls: int) -> float:
-    for _ in range(_side.stored_calls):
-        _side.call()
+    if _side.is_resident:
+        _seconds_per_call(_side.untimed_calls)
     return _seconds_per_call(calls)
 
 

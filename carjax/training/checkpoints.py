@@ -6,6 +6,7 @@ import re
 import textwrap
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -49,13 +50,14 @@ class Checkpoints(AbstractContextManager):
         """
         policies = ocp.training.preservation_policies
         self._folder, self._is_writer = folder, keep is not None
-        self._checkpointer = ocp.training.Checkpointer(
+        self._open = partial(
+            ocp.training.Checkpointer,
             folder if is_remote(folder) else folder.absolute(),
             preservation_policy=policies.AnyPreservationPolicy(
                 [policies.LatestN(keep), policies.CustomSteps([also])]
             ),
-            cleanup_tmp_directories=self._is_writer,
         )
+        self._checkpointer, self._has_saved = self._open(), False
         # Each of Orbax's threads would log a failed save at length, and it is raised here anyway.
         logging.getLogger("absl").addFilter(self._has_no_traceback)
 
@@ -83,6 +85,10 @@ class Checkpoints(AbstractContextManager):
             "checksums": _checksums(tree),
         }
         with self._writing():
+            if not self._has_saved:
+                # Orbax clears half-written saves in a thread, which only a save waits for.
+                self._checkpointer.close()
+                self._checkpointer, self._has_saved = self._open(cleanup_tmp_directories=True), True
             # Forced, since Orbax otherwise skips a save while the one before is still being written.
             self._checkpointer.save_async(step, tree, force=True, custom_metadata=about)
 

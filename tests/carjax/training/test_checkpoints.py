@@ -102,3 +102,13 @@ def test_a_full_disk_leaves_the_old_file(tmp_path):
     with full_disk(), pytest.raises(UserError, match=r"results\.json cannot be written"):
         formats.write_bytes(path, bytes(200_000))
     assert list(files(tmp_path).values()) == [b"old"]
+
+
+def test_only_a_save_clears_a_half_written_one(tmp_path):
+    """Otherwise Orbax's thread for that would outlive a run that ends early, and print a traceback."""
+    save(tmp_path, 1)
+    (half := tmp_path / "2.orbax-checkpoint-tmp").mkdir()
+    assert newest(tmp_path) == 1
+    assert half.exists()
+    save(tmp_path, 3)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["1", "3"]

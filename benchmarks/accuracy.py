@@ -25,7 +25,8 @@ def markdown(table: Table, folder: Path, score: str) -> str:
         done = {fold: result for fold, result in done.items() if result.get(score) is not None}
         scores = [result[score] for result in done.values()]
         cells = [f"{done[fold][score]:.1f}" if fold in done else "not run" for fold in table.folds]
-        spread = f"{statistics.mean(scores):.1f} ± {statistics.stdev(scores):.1f}" if scores[1:] else ""
+        has_mean = len(scores) > 1 and table.folds_are_alike
+        spread = f"{statistics.mean(scores):.1f} ± {statistics.stdev(scores):.1f}" if has_mean else ""
         minutes = (
             f"{statistics.median(result['seconds'] for result in done.values()) / 60:.0f}" if done else ""
         )

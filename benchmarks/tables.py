@@ -29,6 +29,8 @@ class Table(NamedTuple):
     scores: tuple[str, ...] = ("miou",)
     shared: Changes = MappingProxyType({})
     """Changes for every row."""
+    folds_are_alike: bool = True
+    """Or else they differ in their number of labels, and have no mean."""
 
     def runs(self) -> dict[str, Run]:
         return {
@@ -121,6 +123,7 @@ TABLES = {
         "quick",
         ("ifr", "ifr_1-16", "ifr_1-8", "ifr_1-4", "ifr_1-2"),
         {"quick": Row({})},
+        folds_are_alike=False,
     ),
     "best": Table("The preset best on IFR's 15 CamVid labels", "best", ("ifr",), {"best": Row({})}),
     "frozen_camvid": Table(

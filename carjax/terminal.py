@@ -79,7 +79,7 @@ def print_scores(results: dict[str, Any]) -> None:
     console.print(
         f"{'Estimated ' * ('estimate' in results)}mIoU {percent(results['miou'])}, "
         f"pixel accuracy {percent(results['pixel_accuracy'])}, "
-        f"on {results['images']} images of {results['dataset']} {results['split']}"
+        f"on {counted(results['images'], 'image')} of {results['dataset']} {results['split']}"
         + (f", {results['key_distance']} frames after a key frame" if "key_distance" in results else "")
     )
     if "miou_by_distance" in results:

@@ -36,7 +36,8 @@ def select(splits: Mapping[str, tuple[Record, ...]], split: str, setting: str) -
         )
     records = splits[match[1]][slice(*(int(end) if end else None for end in match.groups()[1:]))]
     if not records:
-        raise UserError(f"{setting} is {split}, which has no images. Choose another.")
+        cause = "" if splits[match[1]] or match[1] != "hidden" else ", since training uses every mask"
+        raise UserError(f"{setting} is {split}, which has no images{cause}. Choose another.")
     return records
 
 

@@ -41,7 +41,7 @@ def export(
         return
     if isinstance(loaded, VideoModel):
         raise UserError(
-            f"{model} is a video model, which carries features from frame to frame, and {format} is for "
+            f"{model} is a video model, which carries its results from frame to frame, and {format} is for "
             "single frames. Use --format carjax, or export the model of its key frames."
         )
     height, width = _checked(loaded.description.size if size is None else size)

@@ -64,13 +64,13 @@ def compare(
     interval = _interval(pairs) if len(groups) >= MIN_GROUPS else None
     verdict = _verdict(gain := final - early, interval)
     noise = (
-        "Other such pictures would give {:+.1f} to {:+.1f}".format(*interval)
+        "Other such pictures would give {:+z.1f} to {:+z.1f}".format(*interval)
         if interval
         else "So few pictures are mostly noise"
     )
     answer = (
         f"{_VERDICTS[verdict]} On {counted(len(sample), 'scored picture')}, mIoU went from {early:.1f} after "
-        f"the labels-only stage to {final:.1f} at the end ({gain:+.1f}). {noise}, and another seed can move "
+        f"the labels-only stage to {final:.1f} at the end ({gain:+z.1f}). {noise}, and another seed can move "
         f"a score by about {_SEED_NOISE:.0f}. That stage had only {steps[0]:,} of the {steps[1]:,} steps, so "
         "a gain may come from the longer training. The fair test is a run with --config.method=supervised."
     )

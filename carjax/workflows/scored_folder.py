@@ -10,6 +10,7 @@ from carjax.inference.description import Description
 from data_pipelines.dataset import IGNORE, Classes, Dataset, Mask, Record
 from data_pipelines.errors import UserError, some_of
 from data_pipelines.problems import refuse
+from data_pipelines.sources.folder import ADDING_VIDEO
 from data_pipelines.sources.folder.legend import make_legend, with_one_white
 from data_pipelines.sources.folder.matching import Match, match
 from data_pipelines.sources.folder.report import Report
@@ -54,6 +55,7 @@ def open_for(model: Description, root: Path) -> Dataset:
         listed,
         scored_split=list(listed)[-1],
         list_frames=list_frames,
+        frames_download=ADDING_VIDEO,
         white_level=model.white_level,
     )
 

@@ -43,7 +43,7 @@ def test_every_broken_rule_is_named_at_once():
         ({"method": "crad"}, "method is 'crad'"),
         ({"model__backbone": "resnet19"}, "model.backbone is 'resnet19'"),
         ({"eval__split": "dev"}, "eval.split is 'dev'"),
-        ({"eval__split": "hidden", "data__labeled": "all"}, "has no images"),
+        ({"eval__split": "hidden", "data__labeled": "all"}, "has no images, since training uses every mask"),
         ({"train__steps": 3}, "train.supervised_steps is 4"),
         ({"train__supervised_steps": 0, "train__labeled_weight": 0.0}, "both 0"),
     ],

@@ -17,6 +17,7 @@ from data_pipelines.sources.folder.split import Split, read_split, record
 from data_pipelines.sources.folder.table import read_table
 
 LAYOUT = "put pictures in images/ or videos in videos/, and masks for a few of them in masks/"
+ADDING_VIDEO = "put video files, or folders of consecutive frames, in videos/"
 
 _VAL = "val/"
 _WHITE_SAMPLE = 32
@@ -85,7 +86,7 @@ def load(root: Path, problems: list[str] | None = None) -> Dataset:
         scored_split="val",
         aliases=_aliases(root, train),
         list_frames=list_frames,
-        frames_download="put video files, or folders of consecutive frames, in videos/",
+        frames_download=ADDING_VIDEO,
         white_level=white_level,
         notes=tuple(report.notes),
     )

@@ -15,6 +15,8 @@ from data_pipelines.sources.folder.survey import Kind, Survey
 from data_pipelines.sources.folder.table import MAX_VALUE, Row
 
 _GOLDEN_TURN = 0.381966  # Hues this far apart never come round to the same place.
+# Saturations and brightnesses, which tell apart the hues that come close.
+_SHADES = ((0.8, 0.95), (0.9, 0.6), (0.4, 1.0), (0.5, 0.4))
 
 
 @dataclass(frozen=True)
@@ -127,5 +129,6 @@ def _display_color(value: int, shown: Mapping[int, Sequence[int]]) -> Color:
     """The colour that the user's palettes show for `value`, unless it is only that grey."""
     color = shown.get(value, (value,) * 3)
     if value and set(color) == {value}:
-        color = [round(255 * part) for part in colorsys.hsv_to_rgb((value - 1) * _GOLDEN_TURN % 1, 0.8, 0.95)]
+        rgb = colorsys.hsv_to_rgb((value - 1) * _GOLDEN_TURN % 1, *_SHADES[(value - 1) // 3 % len(_SHADES)])
+        color = [round(255 * part) for part in rgb]
     return color[0], color[1], color[2]

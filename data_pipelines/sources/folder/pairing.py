@@ -29,10 +29,13 @@ def pair_masks(root: Path, pictures: Pictures, report: Report) -> dict[Picture, 
 
 
 def _list_masks(folder: Path, pictures: Pictures, report: Report) -> dict[str, Path]:
-    found = named_files(folder, files.PICTURE_SUFFIXES | {".json"}, report, skip=labelme.is_side_file)
-    # Overlays come along when the whole output of `predict` is copied in.
-    if not any(name.startswith("overlays/") for name in pictures.files):
-        found = {name: path for name, path in found.items() if not name.startswith("overlays/")}
+    has_overlays = any(name.startswith("overlays/") for name in pictures.files)
+
+    def is_no_mask(path: Path) -> bool:
+        # Overlays come along when the whole output of `predict` is copied in.
+        return (path.is_relative_to(folder / "overlays") and not has_overlays) or labelme.is_side_file(path)
+
+    found = named_files(folder, files.PICTURE_SUFFIXES | {".json"}, report, skip=is_no_mask)
     if not found:
         report.problems.append(
             f"{folder} is missing or holds no masks. Put there a PNG or a Labelme JSON file for each picture "

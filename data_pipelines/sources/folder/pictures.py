@@ -94,7 +94,9 @@ def named_files(
     named: dict[str, Path] = {}
     others = []
     for path in files.walk(folder):
-        if path.suffix.lower() in suffixes and not skip(path):
+        if skip(path):
+            continue
+        if path.suffix.lower() in suffixes:
             # macOS spells an accent as two characters, and other systems as one.
             name = unicodedata.normalize("NFC", path.relative_to(folder).with_suffix("").as_posix())
             if named.setdefault(name, path) != path:

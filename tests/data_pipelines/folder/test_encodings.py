@@ -94,7 +94,8 @@ def test_each_encoding_gives_the_same_classes_also_with_predictions_among_it(
     classes = with_masks(masks, table).classes
     assert classes.values == values
     write_mask(tmp_path / "masks/new.png", expected, classes)
-    dataset = opened({"images/new.png": None, "masks/overlays/new.jpg": None})
+    dataset = opened({"images/new.png": None, "masks/overlays/new.jpg": None, "masks/overlays/a.mp4": b""})
+    assert "a.mp4" not in " ".join(dataset.notes)
     assert dataset.classes == classes
     assert len(dataset.train) == len(masks) + 1
     for record in dataset.train:

@@ -64,7 +64,7 @@ def compare(
     interval = _interval(pairs) if len(groups) >= MIN_GROUPS else None
     verdict = _verdict(gain := final - early, interval)
     noise = (
-        "Other such pictures would give {:+z.1f} to {:+z.1f}".format(*interval)
+        f"Other such pictures would give {interval[0]:+z.1f} to {interval[1]:+z.1f}"
         if interval
         else "So few pictures are mostly noise"
     )

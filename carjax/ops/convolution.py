@@ -1,4 +1,4 @@
-"""2-D convolution: XLA's own on accelerators, matrix products on a CPU.
+"""2-D convolution: XLA's own on accelerators, and mostly matrix products on a CPU.
 
 XLA's CPU convolution gains nothing from bfloat16, and its gradients are several times slower than
 products of the same size. On a CPU, each spatial axis of the kernel is therefore handled in one of two

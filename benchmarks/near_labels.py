@@ -20,17 +20,15 @@ import PIL.Image
 import carjax
 from benchmarks import options, runs
 from benchmarks.steadying import LABELED
-from carjax.config import Settings, default_config
+from carjax.config import default_config
 from carjax.inference.scores import Scores
-from carjax.schema import walk
 from carjax.workflows.presets import PRESETS
 from data_pipelines.dataset import IGNORE, Image, Mask
 from data_pipelines.sources import open_dataset
 
-_DEFAULTS = {name: value for name, value, _ in walk(Settings.of(default_config()))}
 ROWS: dict[str, dict[str, Any]] = {
     "labels_only": {"method": "supervised"},
-    "without": {name: _DEFAULTS[name] for name in PRESETS["quick"].near_labels},
+    "without": {name: default_config()[name] for name in PRESETS["quick"].near_labels},
     "preset": {},
 }
 TASKS = ("all_classes", "road_users")
@@ -52,10 +50,10 @@ def frames(camvid: Path, task: str, limit: int | None) -> Iterator[tuple[int, in
 
 def lay_out(camvid: Path, task: str, limit: int | None, folder: Path) -> None:
     for part, number, image, mask in frames(camvid, task, limit):
-        for kind, pixels in {"videos": image, **({"masks": mask} if number in LABELED else {})}.items():
-            (path := folder / kind / f"part{part}" / f"{number:06d}.png").parent.mkdir(
-                exist_ok=True, parents=True
-            )
+        files = {"videos": image, "masks": mask} if number in LABELED else {"videos": image}
+        for kind, pixels in files.items():
+            path = folder / kind / f"part{part}" / f"{number:06d}.png"
+            path.parent.mkdir(exist_ok=True, parents=True)
             PIL.Image.fromarray(pixels).save(path)
 
 

@@ -162,7 +162,7 @@ def planned_bytes(backbone, side, **changes):
 
 @pytest.mark.parametrize(
     ("size", "changes"),
-    [(("resnet_tiny", 33), FSDP), (("resnet18", 321), REMATERIALIZE), (("resnet18", 513), PARTS)],
+    [(("resnet_tiny", 33), FSDP), (("resnet18", 321), REMATERIALIZE), (("resnet18", 321), PARTS)],
     ids=["fsdp", "rematerialize", "parts"],
 )
 def test_each_lowers_the_memory_that_xla_plans(size, changes):
